@@ -4,7 +4,7 @@ It has no retry logic. When anything goes wrong it answers its pending calls and
 `Failure`, and its supervisor decides what happens next.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NoReturn, Protocol
 
 import trio
@@ -18,14 +18,13 @@ from mcpd.connection.capabilities import Capabilities
 from mcpd.connection.declared_client import DeclaredClient
 from mcpd.connection.failures import ErrorTranslator, Failure, Hung, Redial
 from mcpd.connection.health import HealthCheck
-from mcpd.connection.inbound import Inbound, is_large
+from mcpd.connection.inbound import Inbound
 from mcpd.connection.mailbox import Mailbox
 from mcpd.connection.negotiation import Negotiation
-from mcpd.connection.pacing import Pacer
 from mcpd.connection.questions import Questions
 from mcpd.connection.requests import FIRST_ID, RequestManager
 from mcpd.connection.server_tasks import ServerTasks
-from mcpd.connection.transports.base import Dropped, Incoming, Outgoing, Related, Transport
+from mcpd.connection.transports.base import Incoming, Outgoing, Transport
 from mcpd.connection.transports.stdio import StdioTransport
 from mcpd.connection.writer import Writer
 from mcpd.protocol.catalog import Catalog
@@ -75,7 +74,6 @@ class Actor:
         self._errors = errors
         self._output = output
         self._warnings: set[str] = set()
-        self._pacer = Pacer()
         self._requests = RequestManager(mailbox, declared)
         addressing = Addressing(self._requests, tasks, declared)
         self._questions = Questions(mailbox, self._requests, addressing, declared, self._warn_once)
@@ -99,11 +97,11 @@ class Actor:
             errors=errors,
             output=output,
             limits=limits,
-            alive=self._health.heard,
             denied=observer.denied,
             resource_updated=observer.resource_updated,
             warn=self._warn_once,
         )
+        self._backlog: Backlog[Incoming] = Backlog(self._inbound.accept)
         self.negotiation = Negotiation(
             mailbox, transport, declared.hello(), mailbox.config.start_timeout + 1
         )
@@ -176,28 +174,21 @@ class Actor:
         return outgoing
 
     async def _read(self) -> NoReturn:
-        backlog = Backlog(self._accept, is_large, self._accept_large)
         if isinstance(self._transport, StdioTransport):
-            self._transport.shortcut = backlog.add
+            self._transport.shortcut = self._take
         while True:
-            if backlog.add(await self._transport.receive()):
+            if self._take(await self._transport.receive()):
                 with trio.CancelScope(shield=True):  # what has been received is handed on whole
-                    await backlog.finish()
+                    await self._backlog.finish()
+                self._take(())
 
-    def _accept(self, item: Incoming) -> None:
-        if self._output.tap.readers:
-            self._trace(item)
-        self._inbound.accept(item)
-
-    async def _accept_large(self, item: Incoming) -> None:
-        if self._output.tap.readers:
-            self._trace(item)
-        await self._pacer.run(self._inbound.accept_large(item))
-
-    def _trace(self, item: Incoming) -> None:
-        if not isinstance(item, Dropped):
-            frame = item.frame if isinstance(item, Related) else item
-            self._output.tap.show(self._output.speaker, "received", frame)
+    def _take(self, arrived: Sequence[Incoming]) -> bool:
+        """Return whether some of it has to wait."""
+        is_behind = self._backlog.add(arrived)
+        if self._inbound.saw_life:
+            self._inbound.saw_life = False
+            self._health.heard()
+        return is_behind
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warnings and len(self._warnings) < MOST_WARNINGS:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from time import perf_counter
 from typing import Generic, TypeVar
 
@@ -10,6 +11,9 @@ import trio
 from mcpd.connection.pacing import rest
 
 T = TypeVar("T")
+
+SlowWork = Callable[[], Awaitable[None]]
+"""What a handler returns for a message that it can't deal with at once."""
 
 MESSAGES_PER_TURN = 64
 """A flood gives way to other tasks this often."""
@@ -20,39 +24,31 @@ LONG_TURN = 0.01
 class Backlog(Generic[T]):
     """Handles them in order: most at once, in the poller, and the rest in the reader's task."""
 
-    def __init__(
-        self,
-        handle: Callable[[T], None],
-        is_slow: Callable[[T], bool],
-        handle_slow: Callable[[T], Awaitable[None]],
-    ) -> None:
-        self._handle, self._is_slow, self._handle_slow = handle, is_slow, handle_slow
+    def __init__(self, handle: Callable[[T], SlowWork | None]) -> None:
+        self._handle = handle
         self._messages: deque[T] = deque()
-        self._overtime = 0.0
+        self._before_next: SlowWork | None = None
 
     def add(self, arrived: Iterable[T]) -> bool:
         """Handle what one turn allows. Return whether anything is left for `finish`."""
-        messages = self._messages
+        messages, wait = self._messages, self._before_next
         messages += arrived
         began, allowed = perf_counter(), MESSAGES_PER_TURN
-        while messages and allowed and not self._overtime and not self._is_slow(messages[0]):
-            self._handle(messages.popleft())
-            allowed -= 1
-            worked = perf_counter() - began
+        while wait is None and messages:
+            wait = self._handle(messages.popleft())
+            worked, allowed = perf_counter() - began, allowed - 1
             if worked > LONG_TURN:
-                self._overtime = worked
-        return bool(messages or self._overtime)
+                wait = wait or partial(rest, worked)
+            elif not allowed:
+                wait = wait or trio.lowlevel.checkpoint
+        self._before_next = wait
+        return wait is not None
 
     async def finish(self) -> None:
-        while self._messages or self._overtime:
-            if self._overtime:
-                await rest(self._overtime)
-                self._overtime = 0.0
-            elif self._is_slow(self._messages[0]):
-                await self._handle_slow(self._messages.popleft())
-            else:
-                await trio.lowlevel.checkpoint()
-                self.add(())
+        while self._before_next is not None:
+            wait, self._before_next = self._before_next, None
+            await wait()
+            self.add(())
 
     def clear(self) -> None:
         self._messages.clear()

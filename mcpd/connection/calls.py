@@ -96,80 +96,51 @@ class Keeper(Protocol):
     def release(self, call: "Call", *, abandoned: bool) -> None: ...
 
 
-class Call:
+class Call(Struct, eq=False):
     """Answers come by callback, not to a waiting task: a task for each call would double its cost.
 
     A call with no audience is one that mcpd makes for itself.
     """
 
-    __slots__ = (
-        "_on_answer",
-        "audience",
-        "deadline",
-        "id",
-        "keeper",
-        "last_deadline",
-        "likely_error",
-        "may_have_run",
-        "method",
-        "of_tenant",
-        "params",
-        "progress_token",
-        "questions",
-        "redialled",
-        "repeatable",
-        "sent_at",
-        "settled",
-        "stateless",
-        "takes_task",
-        "timeout",
-        "waited",
-        "withheld",
-        "written_at",
-    )
+    method: str
+    params: Fields
+    on_answer: Callable[[Answer], None] | None
+    """None once it is settled."""
+    audience: Audience | None = None
+    timeout: float | None = None
+    """The caller's own bound on the whole call, which replaces `request_timeout`."""
+    waited: float = 0.0
+    """How much of `request_timeout` went on starting a server that had never been seen."""
+    of_tenant: bool = False
+    repeatable: bool = False
+    takes_task: bool = False
+    """Whether a stateless server is told that the client can follow a task."""
+    progress_token: Raw | None = None
 
-    def __init__(
-        self,
-        method: str,
-        params: Fields,
-        on_answer: Callable[[Answer], None],
-        audience: Audience | None = None,
-        timeout: float | None = None,
-    ) -> None:
-        self.method = method
-        self.params = params
-        self.audience = audience
-        self.timeout = timeout
-        """The caller's own bound on the whole call, which replaces `request_timeout`."""
-        self.waited = 0.0
-        """How much of `request_timeout` went on starting a server that had never been seen."""
-        self.of_tenant = False
-        self.repeatable = False
-        self.takes_task = False
-        """Whether a stateless server is told that the client can follow a task."""
-        self.progress_token: Raw | None = None
+    keeper: Keeper | None = None
+    deadline: float = math.inf
+    last_deadline: float = math.inf
+    """Progress moves `deadline` on, but never past this."""
+    likely_error: RpcError | None = None
+    """The answer at the deadline in place of a timeout, after a reply that fitted no call."""
+    id: int = 0
+    """The id under which the current process has it; 0 while it is unsent."""
+    withheld: bool = False
+    """Whether it has an id, but its transport knows that the server hasn't acted on it."""
+    sent_at: float = 0.0
+    written_at: float | None = None
+    """The same moment by `perf_counter`, the clock of the records."""
+    stateless: bool = False
+    """The era of the server that it was sent to."""
+    questions: int = 0
+    """How many questions to its client the server may be waiting on."""
+    redialled: bool = False
+    may_have_run: bool = False
+    """Whether an earlier process had it."""
 
-        self.keeper: Keeper | None = None
-        self.deadline = self.last_deadline = math.inf
-        """Progress moves `deadline` on, but never past `last_deadline`."""
-        self.likely_error: RpcError | None = None
-        """The answer at the deadline in place of a timeout, after a reply that fitted no call."""
-        self.id = 0
-        """The id under which the current process has it; 0 while it is unsent."""
-        self.withheld = False
-        """Whether it has an id, but its transport knows that the server hasn't acted on it."""
-        self.sent_at = 0.0
-        self.written_at: float | None = None
-        """The same moment by `perf_counter`, the clock of the records."""
-        self.stateless = False
-        """The era of the server that it was sent to."""
-        self.questions = 0
-        """How many questions to its client the server may be waiting on."""
-        self.redialled = False
-        self.may_have_run = False
-        """Whether an earlier process had it."""
-        self.settled = False
-        self._on_answer: Callable[[Answer], None] | None = on_answer
+    @property
+    def settled(self) -> bool:
+        return self.on_answer is None
 
     @property
     def outcome(self) -> Outcome:
@@ -178,10 +149,10 @@ class Call:
 
     def settle(self, answer: Answer, *, abandoned: bool = False) -> None:
         """The first answer wins. `abandoned` means that the server should stop working on it."""
-        on_answer, self._on_answer = self._on_answer, None
+        on_answer = self.on_answer
         if on_answer is None:
             return
-        self.settled, self.params = True, {}
+        self.on_answer, self.params = None, {}
         if self.keeper is not None:
             self.keeper.release(self, abandoned=abandoned)
         on_answer(answer)

@@ -1,15 +1,18 @@
 """Making sense of what a server sends, however sloppy, and handing it to the part concerned."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 from msgspec import UNSET, Raw
 
 from mcpd.config.settings import Limits
 from mcpd.connection.addressing import COMPLETE, Addressing
+from mcpd.connection.backlog import SlowWork
 from mcpd.connection.capabilities import Capabilities
 from mcpd.connection.declared_client import DeclaredClient
 from mcpd.connection.failures import AuthRequired, ErrorTranslator
+from mcpd.connection.pacing import Pacer
 from mcpd.connection.questions import Questions
 from mcpd.connection.requests import RequestManager, lenient_id
 from mcpd.connection.server_tasks import ServerTasks
@@ -22,12 +25,6 @@ from mcpd.protocol.messages import Cancellation, Message
 from mcpd.protocol.server_tasks import STATUS_NOTICE
 from mcpd.protocol.steps import Steps, finish
 from mcpd.telemetry.output import OutputLog
-
-
-def is_large(item: Incoming) -> bool:
-    """Whether it is one for `accept_large`."""
-    frame = item.frame if isinstance(item, Related) else item
-    return isinstance(frame, bytes) and len(frame) > decoding.SMALL
 
 
 @dataclass(kw_only=True, slots=True)
@@ -43,41 +40,46 @@ class Inbound:
     errors: ErrorTranslator
     output: OutputLog
     limits: Limits
-    alive: Callable[[], None]
     denied: Callable[[McpdError], None]
     resource_updated: Callable[[Raw], None]
     warn: Callable[[str], None]
+    saw_life: bool = False
+    """Set by whatever proves that the server isn't hung, for the actor to clear."""
+    pacer: Pacer = field(default_factory=Pacer)
 
-    def accept(self, item: Incoming, related: int = 0) -> None:
-        if isinstance(item, bytes):
-            return self._take(item, related)
+    def accept(self, item: Incoming, related: int = 0) -> SlowWork | None:
+        if not isinstance(item, bytes):
+            return self._accept_other(item)
+        if self.output.tap.readers:
+            self.output.tap.show(self.output.speaker, "received", item)
+        if len(item) > decoding.SMALL:
+            return partial(self.pacer.run, self._take_in_steps(item, related))
+        try:
+            message = decoding.decode(item, self.limits.nesting)
+        except decoding.Undecodable as problem:
+            finish(self._recover(problem, item, related, repaired=False))
+        else:
+            self._route(message, item, related)
+        return None
+
+    def _accept_other(self, item: Related | Dropped | Oversized) -> SlowWork | None:
         match item:
             case Related():
-                self.accept(item.frame, item.request)
+                return self.accept(item.frame, item.request)
             case Dropped():
                 error = self.errors.dropped(item.failure, item.outcome)
                 if item.failure.proves_life:
-                    self.alive()
+                    self.saw_life = True
                 if isinstance(item.failure, AuthRequired):
                     self.denied(error)
                 self.requests.resolve(item.request, error)
             case Oversized():
+                if self.output.tap.readers:
+                    self.output.tap.show(self.output.speaker, "received", item)
                 setting = "message_size" if item.size > self.limits.message_size else "buffered"
                 error = self.errors.reply_too_large(f"is too large ({item.size:,} bytes)", setting)
                 self._reject(item.head, item.tail, error)
-
-    def accept_large(self, item: Incoming) -> Steps[None]:
-        frame, related = (item.frame, item.request) if isinstance(item, Related) else (item, 0)
-        assert isinstance(frame, bytes)
-        return self._take_in_steps(frame, related)
-
-    def _take(self, frame: bytes, related: int) -> None:
-        try:
-            message = decoding.decode(frame, self.limits.nesting)
-        except decoding.Undecodable as problem:
-            finish(self._recover(problem, frame, related, repaired=False))
-        else:
-            self._route(message, frame, related)
+        return None
 
     def _take_in_steps(self, frame: bytes, related: int, *, repaired: bool = False) -> Steps[None]:
         limits = self.limits
@@ -114,20 +116,16 @@ class Inbound:
 
     def _route(self, message: Message, frame: bytes, related: int) -> None:
         if message.method is not None:
-            self._handle(message.method, message, related)
-        elif message.result or message.error or (message.jsonrpc and message.id is not UNSET):
-            self._handle_reply(message, frame, related)
-        else:
-            self._skip(frame)
-
-    def _handle_reply(self, message: Message, frame: bytes, related: int) -> None:
+            return self._handle(message.method, message, related)
+        if not (message.result or message.error or (message.jsonrpc and message.id is not UNSET)):
+            return self._skip(frame)
         answer = messages.as_reply(message) or self.errors.bad_reply(
             "has neither a result nor a well-formed error, or has both"
         )
         if message.error and isinstance(answer, messages.Reply) and answer.error:
             self.addressing.note_refusal(answer, related or lenient_id(message.id))
         if self.requests.resolve(message.id, answer) or self.requests.resolve(related, answer):
-            self.alive()
+            self.saw_life = True
         else:
             self._skip(frame)
             if message.jsonrpc:
@@ -141,7 +139,7 @@ class Inbound:
         elif method == "notifications/progress":
             progress = messages.peek(message.params, dict[str, Raw]) or {}
             if self.requests.progress(progress) or self.tasks.progress(progress):
-                self.alive()
+                self.saw_life = True
         elif method == "notifications/message":
             self._log(message.params, related)
         elif method == "notifications/resources/updated":
@@ -176,7 +174,8 @@ class Inbound:
             message = decoding.salvage(head, tail)
             if message.method is None:
                 if self.requests.resolve(message.id, error):
-                    return self.alive()
+                    self.saw_life = True
+                    return
                 if message.jsonrpc:
                     self.requests.stray(error, anonymous=False)
         self._skip(head, cut=True)

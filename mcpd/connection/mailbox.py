@@ -70,19 +70,24 @@ class Mailbox:
 
     def post(self, call: Call, *, endless: bool = False) -> None:
         """Take a call. mcpd's own go to the actor at once; clients' wait until it is ready."""
-        now, longest = self._now(), self.config.max_request_time
+        now, config = self._now(), self.config
         call.keeper = self
-        if endless:
-            call.timeout = math.inf
-        else:
-            call.last_deadline = now + (min(call.timeout, longest) if call.timeout else longest)
-        self.extend(call, now if call.timeout else now - call.waited)
         self._open[call] = None
+        if endless:
+            call.timeout = deadline = math.inf
+        elif call.timeout:
+            call.last_deadline = deadline = now + min(call.timeout, config.max_request_time)
+        else:
+            call.last_deadline = now + config.max_request_time
+            deadline = now + config.request_timeout - call.waited
+        self.reschedule(call, deadline)
         if call.audience is None:
             self._urgent.append(call)
+            self.on_mail()
         else:
             self._waiting[call] = None
-        self.on_mail()
+            if len(self._waiting) == 1:  # or the actor has had word already
+                self.on_mail()
 
     def post_note(self, message: bytes) -> None:
         """Send a message that gets no answer. A server that doesn't read loses the excess."""
@@ -110,9 +115,11 @@ class Mailbox:
         self.reschedule(call, now + wait)
 
     def reschedule(self, call: Call, deadline: float) -> None:
-        call.deadline = min(call.last_deadline, deadline)
-        if call.deadline < self._rings_at:
-            self._alarm.deadline = self._rings_at = call.deadline
+        if deadline > call.last_deadline:
+            deadline = call.last_deadline
+        call.deadline = deadline
+        if deadline < self._rings_at:
+            self._alarm.deadline = self._rings_at = deadline
 
     def release(self, call: Call, *, abandoned: bool) -> None:
         del self._open[call]
@@ -147,11 +154,13 @@ class Mailbox:
         """Take the mail. A settled call in it is one to cancel."""
         mail = list(self._urgent)
         self._urgent.clear()
-        if self._delivering:
-            calls = list(islice(self._waiting, BATCH))
-            for call in calls:
+        if self._delivering and len(self._waiting) <= BATCH:
+            mail += self._waiting
+            self._waiting.clear()
+        elif self._delivering:
+            for call in list(islice(self._waiting, BATCH)):
                 del self._waiting[call]
-            mail += calls
+                mail.append(call)
         return mail
 
     def reset(self, unsent: list[Call]) -> None:

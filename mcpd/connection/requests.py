@@ -36,6 +36,7 @@ class RequestManager:
         """Gives a stateless request its headers, on a transport that has them."""
         self.remirror: Remirror | None = None
         self._mailbox = mailbox
+        self._now = trio.lowlevel.current_clock().current_time
         self._declared = declared
         self._last_issued = FIRST_ID - 1
         self._last_answered = 0
@@ -50,17 +51,18 @@ class RequestManager:
 
     def prepare(self, mail: list[Call | bytes]) -> list[Outgoing]:
         """Turn mail into the messages to send."""
-        now = trio.current_time()
+        now, moment = self._now(), perf_counter()
         outgoing = []
         for item in mail:
-            if isinstance(item, bytes):
+            if not isinstance(item, Call):
                 outgoing.append(self._note(item))
-            elif item.settled:
+            elif item.on_answer is None:
                 outgoing += self._cancellation(item) if item.id in self._unanswered else ()
             elif "requestState" in item.params and not self.stateless:
                 item.settle(stale_state())  # sending it would run the call again from its start
             else:
-                outgoing.append(self._request(item, now))
+                item.sent_at, item.written_at = now, moment
+                outgoing.append(self._request(item))
         return outgoing
 
     def resolve(self, reply_id: object, answer: Answer) -> bool:
@@ -85,7 +87,7 @@ class RequestManager:
         if len(pending) == 1 and not pending[0].settled:
             call = pending[0]
             call.likely_error = error
-            self._mailbox.reschedule(call, min(call.deadline, trio.current_time() + STRAY_GRACE))
+            self._mailbox.reschedule(call, min(call.deadline, self._now() + STRAY_GRACE))
 
     def progress(self, params: Fields) -> bool:
         """Return whether it was about a call that somebody waits for."""
@@ -93,7 +95,7 @@ class RequestManager:
         call = self._unanswered.get(lenient_id(token))
         if call is None or call.settled:
             return False
-        self._mailbox.extend(call, trio.current_time())
+        self._mailbox.extend(call, self._now())
         if call.audience is not None and call.progress_token is not None:
             params["progressToken"] = call.progress_token
             call.audience.notify("notifications/progress", params)
@@ -209,20 +211,20 @@ class RequestManager:
         has_others = len(self._clients) > (client in self._clients)
         return has_others or self._abandoned.may_include_others(client)
 
-    def _request(self, call: Call, now: float) -> Outgoing:
+    def _request(self, call: Call) -> Outgoing:
         call.id = self._last_issued = self._last_issued + 1
-        call.sent_at, call.written_at = now, perf_counter()
         call.withheld = False
         self._unanswered[call.id] = call
         if call.of_tenant:
             # Between a user's own windows a mix-up is a nuisance, and a refusal is one too.
             # Between tenants it is a leak.
             self._abandoned.memory = self._mailbox.config.max_request_time
-        if (audience := call.audience) is not None:
-            if (last := self._last_audience) is not None and last.client != audience.client:
-                self._shared = True
-            self._last_audience = audience
-            self._clients[audience.client] = self._clients.get(audience.client, 0) + 1
+        if call.audience is not None:
+            client = call.audience.client
+            if not self._shared and self._last_audience is not None:
+                self._shared = self._last_audience.client != client
+            self._last_audience = call.audience
+            self._clients[client] = self._clients.get(client, 0) + 1
         stateless = call.stateless = self.stateless or call.method == "server/discover"
         params = call.params
         if stateless or "_meta" in params:

@@ -37,8 +37,8 @@ class Sinks:
         registry = self.metrics.registry
         events.add_sink(self.metrics, ENDINGS)
         self.tenants = TenantMetrics(registry)
-        events.add_sink(self.tenants, ENDINGS)
-        events.add_sink(self.usage, ENDINGS)
+        events.add_tenant_sink(self.tenants)
+        events.add_tenant_sink(self.usage)
         events.add_sink(WorkflowMetrics(registry))
         if audit := self._audit:
             events.add_sink(audit, ENDINGS)

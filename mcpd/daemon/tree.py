@@ -273,8 +273,7 @@ class Daemon:
         if self._storage is not None and config.store is not None:
             self._storage.follow(config.store)
         self._installed.follow(config)
-        if self._filter.follow(config):
-            self._gateway.announcer.visibility_changed()
+        self._filter.follow(config)
         self._journal.writer.settings = config.workflows
 
     def _track_tools(self, server: Server, resolved: ResolvedServer) -> None:

@@ -9,7 +9,7 @@ from mcpd.gateway.auth.access import Tokens
 from mcpd.gateway.auth.stored_sessions import StoredSessions
 from mcpd.gateway.auth.tenancy import Tenancy
 from mcpd.gateway.auth.tickets import Tickets
-from mcpd.gateway.calls.checks import STANDARD_CHECKS, Check, to_every_tool
+from mcpd.gateway.calls.checks import STANDARD_CHECKS, Check
 from mcpd.gateway.calls.pipeline import Pipeline
 from mcpd.gateway.calls.servers import ServerTools
 from mcpd.gateway.control.filter import CatalogFilter
@@ -83,9 +83,10 @@ def build_gateway(
     # comes after it, so as not to be asked about a call that can't run.
     pipeline.use_checks(
         [
-            Check(to_every_tool, before=tool_filter.judge),
+            Check(tool_filter.may_refuse, before=tool_filter.judge, depends_on_caller=True),
             *STANDARD_CHECKS,
-            Check(to_every_tool, before=held.check, after=own_tools.shorten),
+            Check(lambda tool: bool(tool_filter.rules), before=held.check),
+            Check(lambda tool: False, after=own_tools.shorten, depends_on_caller=True),
         ]
     )
     for_runs = RunServices(
@@ -142,11 +143,17 @@ def build_gateway(
         limits=limits,
         require_profile=tool_filter.require_profile,
     )
+
+    def filter_changed() -> None:
+        pipeline.recompile_checks()
+        gateway.announcer.visibility_changed()
+
     # Lower layers can't import higher ones, so they are handed what to call.
     supervisor.on_list_change = gateway.announcer.servers_changed
     supervisor.on_output = sinks.follow_output
     daemon.open_requests = gateway.open_requests
     supervisor.on_tools = pins.observe
+    tool_filter.on_change = filter_changed
     pins.on_accept = gateway.announcer.visibility_changed
     installed.on_change = gateway.announcer.workflows_changed
     sinks.metrics.in_flight.set_function(lambda: relays.in_flight)

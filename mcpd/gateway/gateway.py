@@ -10,6 +10,7 @@ import trio
 from msgspec import UNSET
 
 from mcpd.config.settings import Limits
+from mcpd.connection.backlog import SlowWork
 from mcpd.connection.pacing import Pacer
 from mcpd.gateway.announcing import Announcer
 from mcpd.gateway.auth.access import Grant
@@ -31,6 +32,7 @@ from mcpd.gateway.questions.to_stateless import SuspendedRequests
 from mcpd.gateway.request import LATER, Request
 from mcpd.protocol import messages
 from mcpd.protocol.budget import CALL_COST, Account, Budget
+from mcpd.protocol.decoding import SMALL
 from mcpd.protocol.envelope import MARKER, Envelope
 from mcpd.protocol.errors import (
     METHOD_NOT_FOUND,
@@ -124,8 +126,13 @@ class Gateway:
             peer.cancel_all()
             peer.depart(for_good=not peer.outlives_connection)
 
-    def receive(self, peer: Peer, frame: bytes | Oversized) -> None:
-        """Act on one frame. This never waits: what takes time gets a task or a callback."""
+    def receive(self, peer: Peer, frame: bytes | Oversized) -> SlowWork | None:
+        """Act on one frame. This never waits: what takes time gets a task or a callback.
+
+        A large frame is only read by what is returned, and its sender's next has to wait for that.
+        """
+        if isinstance(frame, bytes) and len(frame) > SMALL:
+            return partial(self._receive_large, peer, frame)
         try:
             message = read_message(frame, self.limits)
             assert isinstance(frame, bytes)
@@ -134,9 +141,9 @@ class Gateway:
             peer.channel.send(messages.error(malformed.id, peer.error_object(malformed.error)))
         else:
             self.dispatch(peer, message, envelope, peer.channel, len(frame))
+        return None
 
-    async def receive_large(self, peer: Peer, frame: bytes) -> None:
-        """Like `receive`, with pauses for other clients. Its sender's next frame has to wait."""
+    async def _receive_large(self, peer: Peer, frame: bytes) -> None:
         try:
             message = await self.read_large(frame, peer.channel.account)
             envelope = await self._large_messages.run(envelope_in_steps(message, frame))

@@ -1,7 +1,5 @@
 """From a client's bytes to a well-formed message, or to the error that it has earned."""
 
-from typing import TypeGuard
-
 from msgspec import UNSET, Raw, Struct
 
 from mcpd.config.settings import Limits
@@ -28,13 +26,8 @@ class Malformed(Exception):
             self.id = message.id
 
 
-def is_large(frame: bytes | Oversized) -> TypeGuard[bytes]:
-    """Whether it is one for `read_in_steps`."""
-    return isinstance(frame, bytes) and len(frame) > decoding.SMALL
-
-
 def read_message(frame: bytes | Oversized, limits: Limits) -> Message:
-    if isinstance(frame, Oversized):
+    if not isinstance(frame, bytes):
         raise Malformed(too_large(limits), decoding.salvage(frame.head, frame.tail))
     if len(frame) > limits.message_size:
         raise Malformed(too_large(limits), decoding.salvage(frame, frame))

@@ -22,6 +22,8 @@ from mcpd.telemetry.history.keeper import History
 from mcpd.telemetry.redaction import LONGEST_REMARK
 from mcpd.telemetry.tracing.spans import Attributes, Span, Tracer
 
+MICROSECOND = 1e-6
+
 _EVENT_TYPES: dict[str, EventType] = {
     "tools/call": "mcp_tool_responded",
     "resources/read": "mcp_resource_read",
@@ -46,18 +48,20 @@ class Recorder:
         # No daemon makes a call a microsecond, so the next one's ids begin above this one's.
         self._call_ids = count(time.time_ns() // 1000)
 
-    def draft(self, method: str, peer: Peer, task: str | None) -> Event:
+    def draft(self, method: str, peer: Peer, tool: str | None = None) -> Event:
         """The event of a request's end, to be filled in as more becomes known."""
-        context = peer.context
-        event = Event(_EVENT_TYPES.get(method, "mcp_request_answered"), "debug")
-        event.call_id = next(self._call_ids)
-        event.method = method
-        event.task_id = task
-        event.tenant = context.attribution
-        event.client = peer.name
-        event.app = context.viewpoint.app or peer.program
-        event.project = context.viewpoint.project
-        return event
+        tenant, viewpoint = peer.context.tenant, peer.context.viewpoint
+        return Event(
+            _EVENT_TYPES.get(method, "mcp_request_answered"),
+            "debug",
+            call_id=next(self._call_ids),
+            method=method,
+            tool=tool,
+            client=peer.name,
+            app=viewpoint.app or peer.program,
+            project=viewpoint.project,
+            tenant=None if tenant is None else tenant.attribution,
+        )
 
     def trace(self, draft: Event, request: Request, params: Fields) -> Fields:
         """Begin its span. Return the params for the server, which continue the trace."""
@@ -72,16 +76,16 @@ class Recorder:
             self._spans[draft.call_id] = span, self._attributes(draft, request, params)
         return params if span.context is own else trace_context.with_context(params, span.context)
 
-    def refused(self, draft: Event, error: RpcError, arguments: Raw | None, meta: Raw) -> None:
+    def refused(self, draft: Event, error: RpcError, arguments: Raw, meta: Raw) -> None:
         """A tool call that never became a request."""
         span = self._tracer.begin(draft, trace_context.from_meta(meta))
         draft.refused = True
         draft.trace_id = trace_context.trace_id(span.context) if span.context else None
         self._spans[draft.call_id] = span, {}
-        self.tool_called(draft, None)
-        self.ended(draft, error, None, perf_counter(), None, arguments)
+        self.tool_called(draft, {})
+        self.ended(draft, error, None, perf_counter(), None, {"arguments": arguments})
 
-    def tool_called(self, draft: Event, arguments: Raw | None) -> None:
+    def tool_called(self, draft: Event, params: Fields) -> None:
         called = Event(
             "mcp_tool_called",
             "debug",
@@ -92,7 +96,7 @@ class Recorder:
             tenant=draft.tenant,
         )
         if self._settings().log_arguments:
-            called.arguments = arguments
+            called.arguments = params.get("arguments")
         self._events.emit(called)
 
     def ended(
@@ -102,24 +106,31 @@ class Recorder:
         server: Server | None,
         began: float,
         sent_at: float | None,
-        arguments: Raw | None = None,
+        params: Fields | None = None,
     ) -> None:
-        """The times are by `perf_counter`. Without `sent_at`, it never left mcpd."""
-        draft.duration_ms = round((perf_counter() - began) * 1e6) / 1000
-        draft.outcome = _outcome(answer)
-        draft.is_error = draft.outcome not in ("ok", "cancelled")
-        if sent_at is None or (isinstance(answer, McpdError) and answer.outcome == "not_sent"):
-            draft.sent, draft.wait_ms = False, draft.duration_ms
+        """The times are by `perf_counter`. Without `sent_at`, it never left mcpd.
+
+        Only a tool call has `params`, and goes into the history.
+        """
+        draft.duration_ms = duration_ms = (perf_counter() - began) // MICROSECOND / 1000
+        if sent_at is None or (not isinstance(answer, Reply) and _was_not_sent(answer)):
+            draft.sent, draft.wait_ms = False, duration_ms
         else:
-            draft.wait_ms = round((sent_at - began) * 1e6) / 1000
-        if draft.is_error:
+            draft.wait_ms = (sent_at - began) // MICROSECOND / 1000
+        draft.outcome = outcome = _outcome(answer)
+        draft.is_error = failed = outcome not in ("ok", "cancelled")
+        if failed:
             draft.error = self._reason(draft, answer)
         if server is not None and not draft.refused:
-            server.traffic.count(draft.duration_ms, failed=draft.is_error)
+            server.traffic.count(duration_ms, failed=failed)
         self._events.emit(draft)
         try:
-            if self._history is not None and draft.method == "tools/call":
-                self._history.add(draft, *self._values(draft, arguments, answer))
+            if self._history is not None and params is not None:
+                settings = self._settings()
+                if settings.log_arguments or settings.log_results:
+                    self._history.add(draft, *self._values(draft, params, answer))
+                else:
+                    self._history.add(draft)
             if draft.call_id in self._spans:
                 span, attributes = self._spans.pop(draft.call_id)
                 span.end(draft, {**attributes, **_error_attributes(draft, answer)})
@@ -149,15 +160,15 @@ class Recorder:
         return reason_for(answer, with_stderr=event.tenant is None)
 
     def _values(
-        self, event: Event, arguments: Raw | None, answer: Answer
+        self, event: Event, params: Fields, answer: Answer
     ) -> tuple[str | None, str | None]:
         settings = self._settings()
-        if not (settings.log_arguments or settings.log_results) or not self._may_keep_values(event):
+        if not self._may_keep_values(event):
             return None, None
         result = answer.result if isinstance(answer, Reply) else None
         stored = self._events.redactor.for_record
         return (
-            stored(arguments or EMPTY) if settings.log_arguments else None,
+            stored(params.get("arguments") or EMPTY) if settings.log_arguments else None,
             stored(result) if settings.log_results and result else None,
         )
 
@@ -170,6 +181,10 @@ def _error_attributes(event: Event, answer: Answer) -> Attributes:
         return {"error.type": "tool_error"}
     code = str(int(error.code))
     return {"error.type": code, "rpc.response.status_code": code}
+
+
+def _was_not_sent(error: RpcError | None) -> bool:
+    return isinstance(error, McpdError) and error.outcome == "not_sent"
 
 
 def _outcome(answer: Answer) -> str:

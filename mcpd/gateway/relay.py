@@ -5,7 +5,7 @@ from functools import partial
 from time import perf_counter
 
 import trio
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from mcpd.connection.calls import Answer, Call, Waiter
 from mcpd.connection.server_tasks import ServerTask
@@ -66,19 +66,29 @@ class Relays:
         began, waiter = perf_counter(), Waiter()
         is_about_task = method.startswith("tasks/")
         is_known = method in _REPEATABLE or method in _TASK_CHANGES
-        event = self._recorder.draft(method if is_known else "other", request.peer, task)
+        event = self._recorder.draft(method if is_known else "other", request.peer)
         if method == "tasks/result":  # it is answered when the task ends
             timeout = server.config.max_request_time
-        event.server, event.uri = server.label, uri
+        event.server, event.uri, event.task_id = server.label, uri, task
         params = self._recorder.trace(event, request, params)
 
         def answered(answer: Answer) -> None:
             self._recorder.ended(event, answer, server, began, relay.sent_at)
             waiter(answer)
 
-        relay = Relay(self, request, server, method, params, answered, timeout)
-        relay.repeatable, relay.takes_task = method in _REPEATABLE, is_about_task
-        relay.waited = waited
+        repeatable = method in _REPEATABLE
+        relay = Relay(
+            self,
+            request,
+            server,
+            method,
+            params,
+            answered,
+            timeout,
+            repeatable,
+            is_about_task,
+            waited,
+        )
         relay.send()
         result = (await waiter.wait(relay.cancel)).unwrap()
         request.note_links(server, result)
@@ -103,63 +113,30 @@ class Relays:
         return peek(result, Content) or Content()
 
 
-class Relay:
+class Relay(Struct, eq=False):
     """One request for one server. That is one call, unless the server wants further rounds."""
 
-    __slots__ = (
-        "_began",
-        "_between_rounds",
-        "_call",
-        "_first_call",
-        "_instance",
-        "_method",
-        "_on_answer",
-        "_params",
-        "_relays",
-        "_request",
-        "_roots",
-        "_rounds",
-        "_server",
-        "_timeout",
-        "from_stateless",
-        "repeatable",
-        "takes_task",
-        "task",
-        "waited",
-    )
+    _relays: Relays
+    _request: Request
+    _server: Server
+    _method: str
+    _params: Fields
+    _on_answer: Callable[[Answer], None] | None
+    _timeout: float | None
+    _repeatable: bool
+    _takes_task: bool
+    """Whether the server may answer a tool call with a task."""
+    _waited: float
 
-    def __init__(
-        self,
-        relays: Relays,
-        request: Request,
-        server: Server,
-        method: str,
-        params: Fields,
-        on_answer: Callable[[Answer], None],
-        timeout: float | None,
-    ) -> None:
-        self.repeatable = False
-        self.takes_task = False
-        """Whether the server may answer a tool call with a task."""
-        self.task: ServerTask | None = None
-        self._instance: Instance | None = None
-        self.waited = 0.0
-        self.from_stateless = False
-        """Whether the answer came from a server of that era."""
-        self._relays = relays
-        self._request = request
-        self._server = server
-        self._method = method
-        self._params = params
-        self._on_answer: Callable[[Answer], None] | None = on_answer
-        self._timeout = timeout
-        self._rounds = 0
-        self._call: Call | None = None
-        self._first_call: Call | None = None
-        self._between_rounds: trio.CancelScope | None = None
-        self._roots: Raw | None = None
-        self._began = perf_counter()
-        relays.in_flight += 1
+    task: ServerTask | None = None
+    from_stateless: bool = False
+    """Whether the answer came from a server of that era."""
+    _first_call: Call | None = None
+    _call: Call | None = None
+    _instance: Instance | None = None
+    _roots: Raw | None = None
+    _rounds: int = 1
+    _between_rounds: trio.CancelScope | None = None
 
     @property
     def sent_at(self) -> float | None:
@@ -168,20 +145,31 @@ class Relay:
 
     def send(self) -> None:
         request = self._request
+        peer = request.peer
+        call = self._call = Call(
+            self._method,
+            self._params,
+            self._answered,
+            request,
+            self._timeout,
+            self._waited,
+            peer.context.tenant is not None,
+            self._repeatable,
+            self._takes_task,
+        )
+        if self._first_call is None:
+            self._first_call = call
+            self._relays.in_flight += 1
         if not request.open:  # cancelled after its task had been woken
-            return self._settle(None)
-        self._rounds += 1
-        self._call = call = Call(self._method, self._params, self._answered, request, self._timeout)
-        call.repeatable, call.of_tenant = self.repeatable, request.peer.context.tenant is not None
-        call.waited, self.waited = self.waited, 0.0
-        call.takes_task = self.takes_task
-        self._first_call = self._first_call or call
+            return call.cancel()
         try:
-            instance = self._instance = self._server.instance(request.peer)
-            if instance.declared.owner is not None and request.envelope is not None:
-                instance.declared.owner = request
+            instance = self._instance = self._server.instance_in(peer.context, peer)
             self._roots = instance.declared.roots
-            level = request.envelope.log_level if request.envelope else request.peer.log_level
+            level = peer.log_level
+            if request.envelope is not None:
+                level = request.envelope.log_level
+                if instance.declared.owner is not None:
+                    instance.declared.owner = request
             if level is not None:
                 instance.subscriptions.want_logs(level)
             instance.submit(call)
@@ -196,23 +184,27 @@ class Relay:
         self._settle(None)
 
     def _settle(self, answer: Answer) -> None:
-        on_answer, self._on_answer = self._on_answer, None
+        on_answer = self._on_answer
         if on_answer is not None:
-            self._call, self._params = None, {}
+            self._on_answer, self._params = None, {}
             self._relays.in_flight -= 1
             on_answer(answer)
 
     def _answered(self, answer: Answer) -> None:
         try:
-            if self.takes_task and self._method == "tools/call" and isinstance(answer, Reply):
+            if self._takes_task and self._method == "tools/call" and isinstance(answer, Reply):
                 self._keep_task(answer.result)
-            if isinstance(answer, Reply) and self._call is not None and self._call.stateless:
+            if self._call is not None and self._call.stateless and isinstance(answer, Reply):
                 self._take_stateless(answer)
             else:
                 self._settle(answer)
         except Exception:  # this runs in the server's tasks, which must not pay for it
             self._relays.events.report_bug("request")
             self._request.crash()
+
+    def _send_again(self) -> None:
+        self._rounds, self._waited = self._rounds + 1, 0.0
+        self.send()
 
     def _keep_task(self, result: Raw) -> None:
         call, instance = self._call, self._instance
@@ -223,9 +215,9 @@ class Relay:
     def _take_stateless(self, reply: Reply) -> None:
         self.from_stateless = True
         if reply.error:
-            if not self.takes_task and not self._is_direct() and insists_on_task(reply):
-                self.takes_task = True  # it refused to run the call, so this is no repetition
-                return self.send()
+            if not self._takes_task and not self._is_direct() and insists_on_task(reply):
+                self._takes_task = True  # it refused to run the call, so this is no repetition
+                return self._send_again()
             error = reply.as_error()
             if error.code in (HEADER_MISMATCH, UNSUPPORTED_VERSION):  # about mcpd, not the caller
                 flaw = f"rejects mcpd's request ({error.message})"
@@ -255,7 +247,8 @@ class Relay:
         errors, limit = self._server.errors, self._server.config.max_request_time
         if self._rounds >= MOST_ROUNDS or len(wanted.input_requests) > to_handshake.MOST_QUESTIONS:
             return self._settle(errors.bad_reply("asks for input without end"))
-        scope.relative_deadline = max(0, self._began + limit - perf_counter())
+        assert self._first_call is not None
+        scope.deadline = self._first_call.sent_at + limit
         try:
             with scope:
                 params = await to_handshake.next_params(
@@ -263,7 +256,7 @@ class Relay:
                 )
                 if self._on_answer is not None:
                     self._params = params
-                    self.send()
+                    self._send_again()
                 return None
             self._settle(errors.timed_out(self._method, limit, "max_request_time", "unknown"))
         except RpcError as error:

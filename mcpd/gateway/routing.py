@@ -27,21 +27,19 @@ class UnknownName(RpcError):
         self.close = close
 
 
-def known_tool(caller: Requester, name: str) -> tuple[Server, ListedTool] | None:
+def known_tool(caller: Requester, name: str) -> tuple[Server | None, ListedTool | None]:
     """The usual case, which needs no waiting: the tool is in a catalog that mcpd has."""
     directory = caller.directory
     prefix, _, rest = name.partition(SEPARATOR)
     server = directory.view.servers.get(directory.pinned or prefix)
     filtered = None if server is None else server.catalog_for(caller)
-    if server is None or filtered is None:
-        return None
+    if filtered is None:
+        return None, None
     if directory.pinned is not None:
-        tool = filtered.tools.get(name)
-    elif rest.startswith("_"):
-        return None  # "a___b" may be a's "_b" or a_'s "b"
-    else:
-        tool = filtered.combined_tools.get(name)
-    return None if tool is None else (server, tool)
+        return server, filtered.tools.get(name)
+    if rest[:1] == "_":
+        return None, None  # "a___b" may be a's "_b" or a_'s "b"
+    return server, filtered.combined_tools.get(name)
 
 
 async def find_tool(

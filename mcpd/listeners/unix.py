@@ -8,10 +8,9 @@ import trio
 from msgspec import Struct
 
 from mcpd import host
-from mcpd.connection.backlog import Backlog
+from mcpd.connection.backlog import Backlog, SlowWork
 from mcpd.gateway.auth.access import ADMIN, Grant, Tokens
 from mcpd.gateway.gateway import Gateway
-from mcpd.gateway.intake import is_large
 from mcpd.gateway.peer import Peer
 from mcpd.listeners.link import Link, LinkChannel
 from mcpd.listeners.table import ConnectionTable
@@ -90,7 +89,8 @@ class _Reader:
         self._peer = peer
         self._framer = LineFramer(gateway.limits.message_size)
         self._ended = False
-        self._backlog = Backlog(partial(gateway.receive, peer), self._is_slow, self._receive_slow)
+        has_store = tokens.restore is not None
+        self._backlog = Backlog(self._receive if has_store else partial(gateway.receive, peer))
 
     async def run(self, poller: Poller) -> None:
         while not self._ended:
@@ -107,17 +107,17 @@ class _Reader:
         self._ended = not data
         return self._backlog.add(frames) or self._ended or None
 
-    def _is_slow(self, frame: bytes | Oversized) -> bool:
-        return is_large(frame) or (self._peer.may_say_hello and self._tokens.restore is not None)
+    def _receive(self, frame: bytes | Oversized) -> SlowWork | None:
+        if self._peer.may_say_hello:
+            return partial(self._receive_first, frame)
+        return self._gateway.receive(self._peer, frame)
 
-    async def _receive_slow(self, frame: bytes | Oversized) -> None:
-        if self._peer.may_say_hello and not await self._fetch_session(frame):
+    async def _receive_first(self, frame: bytes | Oversized) -> None:
+        if not await self._fetch_session(frame):
             self._ended = True
             self._backlog.clear()
-        elif is_large(frame):
-            await self._gateway.receive_large(self._peer, frame)
-        else:
-            self._gateway.receive(self._peer, frame)
+        elif slow_work := self._gateway.receive(self._peer, frame):
+            await slow_work()
 
     async def _fetch_session(self, frame: bytes | Oversized) -> bool:
         """If this is a hello with a stored session's token, have that known before it is judged.

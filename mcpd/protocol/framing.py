@@ -1,6 +1,6 @@
 """One message a line. Lines end at LF alone, and are cut as bytes, before any decoding."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
@@ -26,20 +26,21 @@ class LineFramer:
         self._parts: list[bytes] = []
         self._size = 0
         self._discarding = False
+        self.buffered = 0
+        """Bytes that it holds of an unfinished line."""
 
-    @property
-    def buffered(self) -> int:
-        return 0 if self._discarding else self._size
-
-    def feed(self, data: bytes) -> list[bytes | Oversized]:
+    def feed(self, data: bytes) -> Sequence[bytes | Oversized]:
         """Return the lines that `data` completes, without their ends. Blank ones are dropped."""
         ends = data.split(b"\n") if _LF in data else [data]
         rest = ends.pop()
-        lines: list[bytes | Oversized] = []
-        for end in ends:
-            line = self._complete(end) if self._size or len(end) > self._limit else end
-            if isinstance(line, Oversized) or (line and not line.isspace()):
-                lines.append(line)
+        lines: Sequence[bytes | Oversized]
+        if self._size or len(data) > self._limit:
+            completed = map(self._complete, ends)
+            lines = [
+                it for it in completed if isinstance(it, Oversized) or (it and not it.isspace())
+            ]
+        else:
+            lines = [*filter(bytes.strip, ends)]
         if rest:
             self._extend(rest)
         return lines
@@ -49,11 +50,11 @@ class LineFramer:
         if self._size:
             kept = b"".join(self._parts)
             self._parts = [kept if len(kept) <= 2 * EDGE else kept[:EDGE] + kept[-EDGE:]]
-            self._discarding = True
+            self._discarding, self.buffered = True, 0
 
     def _extend(self, part: bytes) -> None:
         self._parts.append(part)
-        self._size += len(part)
+        self._size = self.buffered = self._size + len(part)
         if self._discarding or self._size > self._limit:
             self.discard_line()
 
@@ -61,7 +62,7 @@ class LineFramer:
         self._extend(end)
         kept = b"".join(self._parts)
         line = Oversized(self._size, kept[:EDGE], kept[-EDGE:]) if self._discarding else kept
-        self._parts, self._size, self._discarding = [], 0, False
+        self._parts, self._size, self.buffered, self._discarding = [], 0, 0, False
         return line
 
 

@@ -25,11 +25,8 @@ _SCHEMAS = ("items", "prefixItems", "additionalProperties", "allOf", "anyOf", "o
 class InputSchema(Schema):
     """Takes what fits the schema either as it is written or as it is meant."""
 
-    def problems(self, value: Raw, *, final: bool = False) -> list[Mismatch]:
-        problems = super().problems(value, final=final)
-        if problems and self._as_meant is not None:
-            return self._as_meant.problems(value, final=final)
-        return problems
+    def _upheld(self, problems: list[Mismatch], value: Raw, *, final: bool) -> list[Mismatch]:
+        return problems if self._as_meant is None else self._as_meant.problems(value, final=final)
 
     @cached_property
     def _as_meant(self) -> Schema | None:

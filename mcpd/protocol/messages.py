@@ -81,8 +81,13 @@ class _Outgoing(Struct, gc=False, omit_defaults=True):
     id: RequestId | UnsetType | None = UNSET
     method: str | UnsetType = UNSET
     params: Any = None
-    result: Any = UNSET
     error: Any = UNSET
+
+
+class _Success(Struct, gc=False):
+    jsonrpc: str
+    id: RequestId
+    result: Any
 
 
 def encode(value: object) -> bytes:
@@ -115,7 +120,7 @@ def notification(method: str, params: object = None) -> bytes:
 
 
 def result(request_id: RequestId, value: object) -> bytes:
-    return encode(_Outgoing("2.0", request_id, result=value))
+    return encode(_Success("2.0", request_id, value))
 
 
 def error(request_id: RequestId | None, value: object) -> bytes:
@@ -127,14 +132,12 @@ def as_reply(message: Message) -> Reply | None:
 
     Some peers write both members and set the unused one to null, which is harmless.
     """
-    has_result = bool(message.result) and message.result != NULL
-    if not message.error or message.error == NULL:
-        if not message.result:
-            return None
-        return Reply(message.result if has_result else EMPTY)
-    if has_result or peek(message.error, _ErrorObject) is None:
+    result, error = message.result, message.error
+    if not error or error == NULL:
+        return Reply(EMPTY if result == NULL else result) if result else None
+    if (result and result != NULL) or peek(error, _ErrorObject) is None:
         return None
-    return Reply(error=message.error)
+    return Reply(error=error)
 
 
 def fields(payload: Raw, what: str = "params") -> Fields:

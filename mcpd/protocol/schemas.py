@@ -96,8 +96,8 @@ class Schema:
         except _UNUSABLE:  # beyond the validator's own limits
             problems = None
         if problems is None:
-            return [_UNCHECKABLE] if final else []
-        return problems
+            problems = [_UNCHECKABLE] if final else []
+        return problems and self._upheld(problems, value, final=final)
 
     def fits(self, value: Raw) -> bool | None:
         """None if it is too costly to tell."""
@@ -108,6 +108,10 @@ class Schema:
         except _UNUSABLE:
             return None
         return None if problems is None else not problems
+
+    def _upheld(self, problems: list[Mismatch], value: Raw, *, final: bool) -> list[Mismatch]:
+        """A more lenient kind of schema looks again."""
+        return problems
 
     def _check_long(self, value: Raw) -> list[Mismatch] | None:
         if len(value) > MOST_BYTES:

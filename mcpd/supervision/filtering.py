@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import Any
 
 from msgspec import Raw, Struct
 
@@ -46,6 +47,8 @@ class ListedTool:
         self.definition = definition
         self.config = config
         self.noun = noun
+        self.checks: Any = None
+        """What the call pipeline has compiled for it."""
         self._warn = warn
 
     @cached_property
@@ -56,6 +59,10 @@ class ListedTool:
     @cached_property
     def app(self) -> AppMeta:
         return app_meta(self.definition)
+
+    @cached_property
+    def page(self) -> str | None:
+        return self.app.page
 
     @cached_property
     def needs_task(self) -> bool:

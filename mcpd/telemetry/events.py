@@ -152,6 +152,7 @@ class EventStream:
         """Knows the daemon's secrets and no tenant's, whose ordinary words would garble text."""
         self.seq = 0
         self._sinks: list[Sink] = []
+        self._tenant_sinks: list[Sink] = []
         self._frequent_sinks: dict[str, list[Sink]] = {kind: [] for kind in FREQUENT}
         self._history: deque[Event] = deque(maxlen=HISTORY)
         self._news: trio.Event | None = None
@@ -162,25 +163,20 @@ class EventStream:
         for kind in frequent:
             self._frequent_sinks[kind].append(sink)
 
+    def add_tenant_sink(self, sink: Sink) -> None:
+        """It gets the events that have a tenant."""
+        self._tenant_sinks.append(sink)
+
     def emit(self, event: Event) -> None:
         self.seq = event.seq = self.seq + 1
         event.time = time.time()
-        if event.message is not None:
-            event.message = self._clean(event.message)
-            event.host = event.host and self._clean(event.host)
-        harmless = self.redactor.harmless
-        if event.tool is not None and event.tool not in harmless:
-            event.tool = self.clean_name(event.tool)
-        if event.client is not None:
-            self._clean_caller(event, event.client, harmless)
-        if event.error is not None:
-            event.error = " ".join(self._clean(event.error).split())
-        if event.uri is not None:
-            event.uri = self._clean(event.uri)
-        if event.arguments is not None:
-            event.arguments = self._clean_arguments(event.arguments)
+        has_text = event.message or event.error or event.uri or event.arguments is not None
+        names = event.tool, event.client, event.app, event.project
+        if has_text or not self.redactor.harmless.issuperset(names):
+            self._redact(event)
         self._history.append(event)
-        for sink in self._frequent_sinks.get(event.type, self._sinks):
+        sinks = self._frequent_sinks.get(event.type, self._sinks)
+        for sink in sinks if event.tenant is None else sinks + self._tenant_sinks:
             try:
                 sink(event)
             except Exception:  # whoever emits is not at fault
@@ -217,13 +213,17 @@ class EventStream:
     def _clean(self, text: str) -> str:
         return self.redactor.beginning(text, LONGEST_TEXT).encode(errors="replace").decode()
 
-    def _clean_caller(self, event: Event, client: str, harmless: set[str]) -> None:
-        if client not in harmless:
-            event.client = self.clean_name(client)
-        if event.app is not None and event.app not in harmless:
-            event.app = self.clean_name(event.app)
-        if event.project is not None and event.project not in harmless:
-            event.project = self.clean_name(event.project)
+    def _redact(self, event: Event) -> None:
+        event.message = event.message and self._clean(event.message)
+        event.host = event.host and self._clean(event.host)
+        event.uri = event.uri and self._clean(event.uri)
+        event.error = event.error and " ".join(self._clean(event.error).split())
+        if event.arguments is not None:
+            event.arguments = self._clean_arguments(event.arguments)
+        names = event.tool, event.client, event.app, event.project
+        cleaned = [None if name is None else self.clean_name(name) for name in names]
+        event.tool, event.client, event.app, event.project = cleaned
+        self.redactor.harmless.add(None)
 
     def clean_name(self, name: str) -> str:
         """Redact a text that is apt to come again."""

@@ -17,20 +17,20 @@ _ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 
 
 class Number:
-    __slots__ = ("_sample", "_value")
+    __slots__ = ("_sample", "value")
 
     def __init__(self, name: str, labels: Mapping[str, str]) -> None:
         self._sample = _sample(name, labels)
-        self._value = 0
+        self.value = 0
 
     def inc(self) -> None:
-        self._value += 1
+        self.value += 1
 
     def set(self, value: int) -> None:
-        self._value = int(value)
+        self.value = int(value)
 
     def render(self) -> str:
-        return f"{self._sample} {self._value}\n"
+        return f"{self._sample} {self.value}\n"
 
 
 class Distribution:

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from mcpd import __version__
 from mcpd.telemetry.events import Event
-from mcpd.telemetry.families import Family, counter, gauge, histogram
+from mcpd.telemetry.families import Distribution, Family, Number, counter, gauge, histogram
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 STATES = ("idle", "starting", "ready", "backoff", "failed", "stopping", "stopped")
@@ -26,6 +26,8 @@ LAG_INTERVAL = 1.0
 CALL_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _START_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 
+_Series = tuple[list[Number], Distribution]
+
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
@@ -34,6 +36,8 @@ class Metrics:
         self.registry = CollectorRegistry()
         prometheus_client.ProcessCollector(registry=self.registry)
         self._tools: dict[str, frozenset[str]] = {}
+        self._series: dict[tuple[str, str, str | None, str], _Series] = {}
+        """Those that each kind of request counts in, to spare a look-up in each family."""
         self._state = gauge("server_state", "1 for the state that a server is in.", "state")
         self._restarts = counter(
             "server_restarts_total",
@@ -82,7 +86,12 @@ class Metrics:
         server = event.server
         if event.outcome is not None:
             if server in self._tools and not event.refused:
-                self._count_request(server, event.outcome, event)
+                tool = event.tool if event.tool in self._tools[server] else None
+                key = server, event.method or "", tool, event.outcome
+                counters, durations = self._series.get(key) or self._find_series(*key)
+                for number in counters:
+                    number.value += 1
+                durations.observe((event.duration_ms or 0) / 1000)
         elif event.part is not None:
             self._bugs.labels(event.part).inc()
         elif server is not None:
@@ -95,6 +104,7 @@ class Metrics:
         kept = self._tools[server] if not alone and len(self._tools[server]) < MOST_TOOLS else ()
         tools = self._tools[server] = frozenset([*kept, *islice(names, MOST_TOOLS)])
         self._tool_calls.remove(server, but=tools)
+        self._series.clear()
         # The others' series begin with their first call, as making one takes time.
         at_zero = islice(tools, MOST_TOOLS_AT_ZERO)
         self._tool_calls.start((server, tool, outcome) for tool in at_zero for outcome in OUTCOMES)
@@ -109,12 +119,12 @@ class Metrics:
             await trio.sleep(LAG_INTERVAL)
             self._lag.set(max(0, perf_counter() - due))
 
-    def _count_request(self, server: str, outcome: str, event: Event) -> None:
-        method = event.method or ""
-        self._requests[server, method, outcome].inc()
-        self._durations[server, method].observe((event.duration_ms or 0) / 1000)
-        if event.tool in self._tools[server]:
-            self._tool_calls[server, event.tool, outcome].inc()
+    def _find_series(self, server: str, method: str, tool: str | None, outcome: str) -> _Series:
+        counters = [self._requests[server, method, outcome]]
+        if tool is not None:
+            counters.append(self._tool_calls[server, tool, outcome])
+        self._series[server, method, tool, outcome] = counters, self._durations[server, method]
+        return self._series[server, method, tool, outcome]
 
     def _follow_server(self, server: str, event: Event) -> None:
         if event.type == "mcp_server_added":
@@ -135,6 +145,7 @@ class Metrics:
                 self._restarts[server, event.reason].inc()
             case "mcp_server_removed":
                 del self._tools[server]
+                self._series.clear()
                 for family in self._families:
                     family.remove(server)
 

@@ -53,8 +53,8 @@ class Redactor:
         """For the daemon's, the secrets of all its loans. For a loan, the daemon's."""
         self._pool: Index | None = None
         """While this is on loan, where its lender looks for its secrets."""
-        self.harmless: set[str] = lender.harmless if lender else set()
-        """A memo of texts that hold no secret. It is emptied when anyone learns a new one."""
+        self.harmless: set[str | None] = lender.harmless if lender else set()
+        """A memo of texts that hold no secret, and None. A newly learned secret empties it."""
         self._lasting: set[str] = set()
         self._generations: dict[str, list[frozenset[str]]] = {}
         self._claims: Counter[str] = Counter()

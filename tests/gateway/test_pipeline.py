@@ -7,6 +7,7 @@ import pytest
 import trio
 
 from mcpd.config.settings import DaemonConfig
+from mcpd.gateway.auth.access import CLIENT
 from mcpd.gateway.calls.call import ToolCall
 from mcpd.gateway.calls.checks import Check, Wait
 from mcpd.gateway.calls.pipeline import Pipeline
@@ -26,6 +27,7 @@ class Tool:
     """Is its own source and its own target, and answers at once."""
 
     name = label = "tool"
+    checks = None
 
     def __init__(self):
         self.tool = self
@@ -39,7 +41,7 @@ class Tool:
 
     def send(self, call, on_answer):
         self.sent += 1
-        on_answer(DONE)
+        on_answer(call, DONE)
 
 
 @asynccontextmanager
@@ -51,7 +53,9 @@ async def submitted(*checks):
         pipeline = Pipeline(checks, tasks, events, Recorder(events, DaemonConfig))
         tool, answers = Tool(), []
         pipeline.sources = [tool]
-        peer = SimpleNamespace(context=NO_CONTEXT, name="ann", program=None)
+        peer = SimpleNamespace(
+            context=NO_CONTEXT, grant=CLIENT, name="ann", program=None, profile=None
+        )
         call = ToolCall(SimpleNamespace(context=NO_CONTEXT, peer=peer, trace=None), "tool", {})
         pipeline.submit(call, lambda call, answer: answers.append(answer))
         yield SimpleNamespace(tool=tool, answers=answers, cancel=lambda: pipeline.cancel(call))

@@ -130,7 +130,7 @@ class StdioTransport:
             return self._cut(data)
         return () if self.shortcut(self._cut(data)) else None
 
-    def _cut(self, data: bytes) -> list[bytes | Oversized]:
+    def _cut(self, data: bytes) -> Sequence[bytes | Oversized]:
         frames = self._framer.feed(data)
         if change := self._framer.buffered - self._account.held:
             self._account.adjust(change)

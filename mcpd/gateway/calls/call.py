@@ -10,6 +10,7 @@ from mcpd.connection.calls import Answer
 from mcpd.connection.server_tasks import ServerTask
 from mcpd.gateway.calls.admission import StepAdmission
 from mcpd.gateway.policy import Rule
+from mcpd.gateway.relay import Relay
 from mcpd.gateway.request import Request
 from mcpd.protocol.errors import Outcome
 from mcpd.protocol.messages import EMPTY, NULL, Fields
@@ -32,10 +33,8 @@ class Parent(Struct, frozen=True):
     """Whether the run is of an installed workflow, which a policy may trust with more."""
 
 
-class Departure(Protocol):
-    @property
-    def sent_at(self) -> float | None:
-        """By `perf_counter`; None for as long as it waits for its server."""
+OnAnswer = Callable[["ToolCall", Answer], None]
+ResultCheck = Callable[["ToolCall", ListedTool, Raw], Answer]
 
 
 class Target(Protocol):
@@ -44,7 +43,7 @@ class Target(Protocol):
     @property
     def tool(self) -> ListedTool: ...
 
-    def send(self, call: "ToolCall", on_answer: Callable[[Answer], None]) -> None:
+    def send(self, call: "ToolCall", on_answer: OnAnswer) -> None:
         """Set it going without waiting, and leave the way to stop it in `call.stop`."""
 
 
@@ -65,9 +64,9 @@ class ToolCall:
 
     __slots__ = (
         "_checked",
+        "_mismatches",
         "approved",
         "began",
-        "departure",
         "event",
         "from_stateless",
         "held_for",
@@ -79,7 +78,9 @@ class ToolCall:
         "params",
         "parent",
         "passed_at",
+        "relay",
         "request",
+        "result_checks",
         "server",
         "server_name",
         "stop",
@@ -91,6 +92,7 @@ class ToolCall:
 
     event: Event
     """That of its end. The pipeline drafts it, and each stage adds what it learns."""
+    _mismatches: list[Mismatch]
 
     def __init__(
         self,
@@ -111,14 +113,15 @@ class ToolCall:
         self.began = perf_counter()
         self.passed_at: float | None = None
         """When it had passed its checks."""
-        self.departure: Departure | None = None
-        """From a target that may keep it waiting after that."""
-        self.on_answer: Callable[[ToolCall, Answer], None] | None = None
+        self.relay: Relay | None = None
+        """Takes it to a server, which may keep it waiting after that."""
+        self.result_checks: tuple[ResultCheck, ...] = ()
+        self.on_answer: OnAnswer | None = None
         """None once it has finished."""
         self.stop: Callable[[], None] | None = None
         """Ends whatever it is waiting for."""
         self.holds_slot = False
-        self._checked: tuple[ListedTool, list[Mismatch]] | None = None
+        self._checked: ListedTool | None = None
         self.held_for = 0.0
         """Seconds spent waiting for a person, which `timeout` leaves out."""
         self.server: Server | None = None
@@ -139,18 +142,22 @@ class ToolCall:
         arguments: Raw = self.params.get("arguments", NULL)
         return EMPTY if arguments == NULL else arguments
 
-    @property
-    def sent_at(self) -> float | None:
-        return self.passed_at if self.departure is None else self.departure.sent_at
+    def is_restricted(self) -> bool:
+        """Whether its caller has a profile or a session, or it comes through a tool of mcpd's."""
+        peer = self.request.peer
+        has_profile = peer.profile is not None or peer.grant.bound is not None
+        return has_profile or peer.context.tenant is not None or self.via is not None
 
     def mismatches(self, tool: ListedTool) -> list[Mismatch]:
         """Between its arguments and a tool's schema. Resolving asks first, and checking again."""
-        if self._checked is None or self._checked[0] is not tool:
-            self._checked = tool, tool.problems(self.arguments)
-        return self._checked[1]
+        if self._checked is not tool:
+            schema = None if tool.config.validate_arguments is False else tool.input_schema
+            self._mismatches = [] if schema is None else schema.problems(self.arguments)
+            self._checked = tool
+        return self._mismatches
 
     def fits(self, tool: ListedTool) -> bool:
-        return tool.config.validate_arguments is False or not self.mismatches(tool)
+        return not self.mismatches(tool)
 
     @property
     def time_left(self) -> float | None:

@@ -1,11 +1,11 @@
 """Check: what may turn a call away once its tool is known, or turn down its result."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec import Raw, Struct
 
 from mcpd.connection.calls import Answer
-from mcpd.gateway.calls.call import ToolCall
+from mcpd.gateway.calls.call import ResultCheck, ToolCall
 from mcpd.protocol import headers, results
 from mcpd.protocol.errors import RpcError
 from mcpd.protocol.messages import ABSENT, Reply, peek
@@ -28,16 +28,26 @@ class Check(Struct, frozen=True):
 
     applies_to: Callable[[ListedTool], bool]
     before: Callable[[ToolCall, ListedTool], Answer | Wait] | None = None
-    after: Callable[[ToolCall, ListedTool, Raw], Answer] | None = None
+    after: ResultCheck | None = None
+    depends_on_caller: bool = False
+    """Whether a restricted call meets it whatever the tool. See `ToolCall.is_restricted`."""
+
+
+class SelectedChecks:
+    def __init__(self, checks: Sequence[Check]) -> None:
+        self.before = tuple(check.before for check in checks if check.before)
+        self.after = tuple(check.after for check in checks if check.after)
 
 
 class CompiledChecks:
-    """Those that apply to one tool, so that a call pays for no others."""
+    """Those that apply to one tool, so that a call pays for no feature that isn't in use."""
 
-    def __init__(self, checks: Iterable[Check], tool: ListedTool) -> None:
-        applying = [check for check in checks if check.applies_to(tool)]
-        self.before = tuple(check.before for check in applying if check.before)
-        self.after = tuple(check.after for check in applying if check.after)
+    def __init__(self, checks: Sequence[Check], tool: ListedTool) -> None:
+        self.source = checks
+        self.usual = SelectedChecks([it for it in checks if it.applies_to(tool)])
+        self.restricted = SelectedChecks(
+            [it for it in checks if it.depends_on_caller or it.applies_to(tool)]
+        )
 
 
 def _check_headers(call: ToolCall, tool: ListedTool) -> Answer:
@@ -72,7 +82,9 @@ class _CheckedResult(Struct, rename="camel"):
 
 
 def _check_result(call: ToolCall, tool: ListedTool, raw: Raw) -> Answer:
-    is_wanted = tool.config.validate_results or call.event.tenant is not None
+    is_wanted = tool.config.validate_results
+    if is_wanted is None:
+        is_wanted = call.event.tenant is not None
     if not is_wanted or call.server is None or (call.from_stateless and input_required(raw)):
         return None
     flaw = _flaw_in(peek(raw, _CheckedResult), tool)
@@ -96,12 +108,10 @@ def _flaw_in(result: _CheckedResult | None, tool: ListedTool) -> str | None:
     return None
 
 
-def to_every_tool(tool: ListedTool) -> bool:
-    return True
-
-
 STANDARD_CHECKS = (
     Check(lambda tool: bool(tool.param_headers), before=_check_headers),
     Check(lambda tool: tool.config.validate_arguments is not False, before=_check_arguments),
-    Check(lambda tool: tool.config.validate_results is not False, after=_check_result),
+    Check(
+        lambda tool: bool(tool.config.validate_results), after=_check_result, depends_on_caller=True
+    ),
 )

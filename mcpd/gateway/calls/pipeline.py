@@ -24,24 +24,22 @@ call, read the event stream. None needs a change here.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from time import perf_counter
-from weakref import WeakKeyDictionary
 
 import trio
 from msgspec import Raw
 
 from mcpd.connection.calls import Answer, Waiter
-from mcpd.gateway.calls.call import Target, ToolCall, ToolSource
-from mcpd.gateway.calls.checks import Check, CompiledChecks, Wait
+from mcpd.gateway.calls.call import OnAnswer, Target, ToolCall, ToolSource
+from mcpd.gateway.calls.checks import Check, CompiledChecks, SelectedChecks, Wait
 from mcpd.gateway.peer import Peer
 from mcpd.gateway.recorder import Recorder
 from mcpd.protocol.errors import Kind, McpdError, RpcError, internal_error
 from mcpd.protocol.messages import Reply, peek
 from mcpd.protocol.names import WORKFLOWS
 from mcpd.protocol.results import Content
-from mcpd.supervision.filtering import ListedTool
 from mcpd.tasks import TaskSupervisor
 from mcpd.telemetry.events import EventStream
 from mcpd.telemetry.redaction import LONGEST_REMARK
@@ -56,7 +54,7 @@ class Pipeline:
         recorder: Recorder,
     ) -> None:
         self.sources: Sequence[ToolSource] = ()
-        """A call goes to the first that claims it."""
+        """A call goes to the first that claims it. The last claims all."""
         self._tasks = tasks
         self._events = events
         self._recorder = recorder
@@ -64,21 +62,25 @@ class Pipeline:
 
     def use_checks(self, checks: Sequence[Check]) -> None:
         """They are compiled for each tool on its next call. A new catalog has new tools."""
-        self._checks = checks
-        self._compiled: WeakKeyDictionary[ListedTool, CompiledChecks] = WeakKeyDictionary()
+        self._checks = list(checks)
 
-    def submit(self, call: ToolCall, on_answer: Callable[[ToolCall, Answer], None]) -> None:
+    def recompile_checks(self) -> None:
+        """What some check `applies_to` has changed."""
+        self.use_checks(self._checks)
+
+    def submit(self, call: ToolCall, on_answer: OnAnswer) -> None:
         """Never waits or raises. `on_answer` is called once, perhaps before this returns."""
         parent = call.parent
         call.on_answer = on_answer
-        task = None if parent is None else parent.task
-        event = call.event = self._recorder.draft("tools/call", call.request.peer, task)
-        event.tool = call.name
+        event = call.event = self._recorder.draft("tools/call", call.request.peer, call.name)
         if parent is not None:
             event.workflow, event.run_id = parent.workflow, parent.run_id
+            event.task_id = parent.task
         try:
             call.params = self._recorder.trace(event, call.request, call.params)
-            source = self._source_of(call)
+            for source in self.sources:
+                if source.claims(call):
+                    break
             target = source.find(call) if parent is None else None
             if target is None:
                 return self._wait(call, source, None)
@@ -98,8 +100,8 @@ class Pipeline:
         self, peer: Peer, server: str | None, tool: str, arguments: Raw, meta: Raw, error: RpcError
     ) -> None:
         """Record a call whose request wasn't admitted."""
-        event = self._recorder.draft("tools/call", peer, None)
-        event.server, event.tool = server and self._events.clean_name(server), tool
+        event = self._recorder.draft("tools/call", peer, tool)
+        event.server = server and self._events.clean_name(server)
         self._recorder.refused(event, error, arguments, meta)
 
     async def result_of(self, call: ToolCall) -> Raw:
@@ -176,23 +178,19 @@ class Pipeline:
 
     # What both have in common.
 
-    def _source_of(self, call: ToolCall) -> ToolSource:
-        for source in self.sources:
-            if source.claims(call):
-                return source
-        raise AssertionError("the last source claims every call")
-
     def _check_and_send(self, call: ToolCall, target: Target) -> Wait | None:
         """Return what the call has to wait for, if it was neither sent nor turned away."""
         tool = target.tool
-        is_first, call.tool = call.tool is None, tool
-        if is_first:
+        if call.tool is None:
             call.event.tool = tool.label
-            self._recorder.tool_called(call.event, call.params.get("arguments"))
-        try:
-            checks = self._compiled[tool]
-        except KeyError:
-            checks = self._compiled[tool] = CompiledChecks(self._checks, tool)
+            self._recorder.tool_called(call.event, call.params)
+        call.tool = tool
+        if tool.checks is None or tool.checks.source is not self._checks:
+            tool.checks = CompiledChecks(self._checks, tool)
+        checks: SelectedChecks = (
+            tool.checks.restricted if call.is_restricted() else tool.checks.usual
+        )
+        call.must_ask = None  # the policy may have changed during a wait
         for check in checks.before:
             verdict = check(call, tool)
             if verdict is None:
@@ -203,20 +201,21 @@ class Pipeline:
                 raise verdict
             self._finish(call, verdict)
             return None
-        call.passed_at = perf_counter()
-        target.send(call, partial(self._answered, call, checks))
+        call.passed_at, call.result_checks = perf_counter(), checks.after
+        target.send(call, self._answered)
         return None
 
-    def _answered(self, call: ToolCall, checks: CompiledChecks, answer: Answer) -> None:
-        task, call.task = call.task, None
-        if task is None:
-            return self._finish(call, self._reviewed(call, checks, answer))
-        task.review = lambda result: self._reviewed(call, checks, Reply(result))
-        return self._finish(call, answer)
+    def _answered(self, call: ToolCall, answer: Answer) -> None:
+        if call.task is not None:
+            call.task.review = lambda result: self._reviewed(call, Reply(result))
+            call.task = None
+        elif call.result_checks:
+            answer = self._reviewed(call, answer)
+        self._finish(call, answer)
 
-    def _reviewed(self, call: ToolCall, checks: CompiledChecks, answer: Answer) -> Answer:
+    def _reviewed(self, call: ToolCall, answer: Answer) -> Answer:
         try:
-            for check in checks.after:
+            for check in call.result_checks:
                 if isinstance(answer, Reply) and answer.result and call.tool is not None:
                     answer = check(call, call.tool, answer.result) or answer
         except Exception:  # this runs in the server's task, which must not pay for it
@@ -243,14 +242,15 @@ class Pipeline:
                 stop()
 
     def _finish(self, call: ToolCall, answer: Answer) -> None:
-        on_answer, call.on_answer = call.on_answer, None
+        on_answer, params = call.on_answer, call.params
         if on_answer is None:
             return
+        sent_at = call.passed_at if call.relay is None else call.relay.sent_at
+        call.on_answer = call.stop = call.relay = None
+        call.params = {}
         if call.holds_slot and call.parent is not None:
             call.parent.steps.release()
-        arguments, sent_at = call.params.get("arguments"), call.sent_at
         if call.tool is None:
-            self._recorder.tool_called(call.event, arguments)
-        call.stop, call.departure, call.params = None, None, {}
-        self._recorder.ended(call.event, answer, call.server, call.began, sent_at, arguments)
+            self._recorder.tool_called(call.event, params)
+        self._recorder.ended(call.event, answer, call.server, call.began, sent_at, params)
         on_answer(call, answer)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from mcpd.connection.calls import Answer
 from mcpd.connection.server_tasks import ServerTask
 from mcpd.gateway import routing
-from mcpd.gateway.calls.call import Target, ToolCall
+from mcpd.gateway.calls.call import OnAnswer, Target, ToolCall
 from mcpd.gateway.calls.era_advice import with_era_advice
 from mcpd.gateway.calls.task_waiting import result_of_task
 from mcpd.gateway.relay import Relay, Relays
@@ -36,12 +36,15 @@ class ServerTools:
     def find(self, call: ToolCall) -> Target | None:
         caller = call.request.peer
         if call.server_name is None:
-            found = routing.known_tool(caller, call.name)
-            return self._target(call, *found) if found and call.fits(found[1]) else None
-        server = _named_server(call, call.server_name)
-        filtered = server.catalog_for(caller)
-        tool = None if filtered is None else filtered.tools.get(call.name)
-        return self._target(call, server, tool) if tool and call.fits(tool) else None
+            server, tool = routing.known_tool(caller, call.name)
+        else:
+            server = _named_server(call, call.server_name)
+            filtered = server.catalog_for(caller)
+            tool = None if filtered is None else filtered.tools.get(call.name)
+        if server is None or tool is None or call.mismatches(tool):
+            return None
+        call.server, call.event.server = server, server.label
+        return _ServerTarget(self._relays, server, tool)
 
     async def discover(self, call: ToolCall) -> Target:
         caller, began = call.request.peer, trio.current_time()
@@ -60,81 +63,86 @@ class ServerTools:
             raise routing.UnknownName("tool", call.name, close) from None
         finally:
             self._relays.in_flight -= 1
-        target = self._target(call, server, tool)
-        target.waited = trio.current_time() - began
-        return target
+        _attribute(call, server)
+        return _ServerTarget(self._relays, server, tool, trio.current_time() - began)
 
     def _may_suggest(self, call: ToolCall, name: str) -> bool:
-        caller, found = call.request.peer, None
+        caller, server, tool = call.request.peer, call.server, None
         if call.server_name is None:
-            found = routing.known_tool(caller, name)
-        elif call.server and (filtered := call.server.catalog_for(caller)):
-            found = call.server, filtered.tools[name]
-        return found is not None and self._shows(call.request, *found)
-
-    def _target(self, call: ToolCall, server: Server, tool: ListedTool) -> "_ServerTarget":
-        _attribute(call, server)
-        return _ServerTarget(self._relays, server, tool)
+            server, tool = routing.known_tool(caller, name)
+        elif server and (filtered := server.catalog_for(caller)):
+            tool = filtered.tools[name]
+        return server is not None and tool is not None and self._shows(call.request, server, tool)
 
 
 class _ServerTarget(Struct, gc=False):
     _relays: Relays
     _server: Server
     tool: ListedTool
-    waited: float = 0.0
+    _waited: float = 0.0
 
-    def send(self, call: ToolCall, on_answer: Callable[[Answer], None]) -> None:
+    def send(self, call: ToolCall, on_answer: OnAnswer) -> None:
         def answered(answer: Answer) -> None:
             call.from_stateless = relay.from_stateless
             if relay.task is None:
-                on_answer(self._noted(call, answer))
-            elif relay.from_stateless == (request.envelope is not None) and follows_task:
+                on_answer(call, self._noted(call, answer))
+            elif relay.from_stateless == (call.request.envelope is not None) and follows_task:
                 assert isinstance(answer, Reply)
                 call.task = relay.task
-                on_answer(Reply(relay.task.shown(answer.result)))
+                on_answer(call, Reply(relay.task.shown(answer.result)))
             else:
                 self._wait_for(relay.task, call, on_answer)
 
-        request, tool, params = call.request, self.tool, call.params
+        tool, params, follows_task = self.tool, call.params, False
         params["name"] = tool.name
-        follows_task = _follows_task(call)
-        if request.envelope is not None or not follows_task:
-            params.pop("task", None)
-            if tool.needs_task and not _is_left_alone(call, self._server):
-                params["task"] = EMPTY
+        if "task" in params or tool.needs_task or call.request.envelope is not None:
+            follows_task = self._arrange_task(call)
         relay = Relay(
-            self._relays, request, self._server, "tools/call", params, answered, call.time_left
+            self._relays,
+            call.request,
+            self._server,
+            "tools/call",
+            params,
+            answered,
+            call.timeout and call.time_left,
+            tool.config.retry_safe_calls and tool.repeatable,
+            follows_task or "task" in params,
+            self._waited,
         )
-        relay.repeatable = tool.config.retry_safe_calls and tool.repeatable
-        relay.takes_task = follows_task or "task" in params
-        relay.waited = self.waited
-        call.stop, call.outcome, call.departure = relay.cancel, "completed", relay
+        call.stop, call.outcome, call.relay = relay.cancel, "completed", relay
         relay.send()
+
+    def _arrange_task(self, call: ToolCall) -> bool:
+        """Ask for a task if one is wanted or needed. Return whether the caller can follow one."""
+        follows_task = _follows_task(call)
+        if call.request.envelope is not None or not follows_task:
+            call.params.pop("task", None)
+            if self.tool.needs_task and not _is_left_alone(call, self._server):
+                call.params["task"] = EMPTY
+        return follows_task
 
     def _noted(self, call: ToolCall, answer: Answer) -> Answer:
         if not isinstance(answer, Reply):
             return answer
-        call.request.note_links(self._server, answer.result, self.tool.app.page)
+        call.request.note_links(self._server, answer.result, self.tool.page)
         changes_era = call.from_stateless == (call.request.envelope is None)
         if changes_era and self.tool.config.protocol == "auto":
             return with_era_advice(answer, self._server.name, stateless=call.from_stateless)
         return answer
 
-    def _wait_for(
-        self, task: ServerTask, call: ToolCall, on_answer: Callable[[Answer], None]
-    ) -> None:
+    def _wait_for(self, task: ServerTask, call: ToolCall, on_answer: OnAnswer) -> None:
         async def wait() -> None:
             try:
                 with scope:
                     request, limit = call.request, call.time_left
                     reply = await result_of_task(self._relays, request, self._server, task, limit)
-                    on_answer(self._noted(call, reply))
+                    on_answer(call, self._noted(call, reply))
             except RpcError as error:
-                on_answer(error)
+                on_answer(call, error)
 
         scope = trio.CancelScope()
         call.stop = scope.cancel
-        on_bug = partial(on_answer, internal_error())
+        on_bug = partial(on_answer, call, internal_error())
         self._relays.tasks.start_temporary("request", wait, on_bug=on_bug)
 
 

@@ -9,7 +9,7 @@ workflow's step, `call_tool` and a script each make a `ToolCall`, and `judge` is
 first check. It goes by the tool that was *found*, not by the name that was asked for.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from weakref import WeakKeyDictionary
 
@@ -49,15 +49,14 @@ class _Known(Struct, frozen=True):
 
 class CatalogFilter:
     def __init__(self, config: Config, pins: Pins) -> None:
+        self.on_change: Callable[[], None] = lambda: None
         self._pins = pins
         self._use(config.policy, config.profiles)
 
-    def follow(self, config: Config) -> bool:
-        """Return whether anything has changed."""
-        if (config.policy, config.profiles) == (self._written, self.profiles):
-            return False
-        self._use(config.policy, config.profiles)
-        return True
+    def follow(self, config: Config) -> None:
+        if (config.policy, config.profiles) != (self._written, self.profiles):
+            self._use(config.policy, config.profiles)
+            self.on_change()
 
     def _use(self, policy: Sequence[PolicyRule], profiles: Mapping[str, Profile]) -> None:
         self._written, self.profiles = policy, profiles
@@ -96,11 +95,14 @@ class CatalogFilter:
     ) -> Sequence[Rule]:
         return covering(self._know(server, tool).rules, caller)
 
+    def may_refuse(self, tool: ListedTool) -> bool:
+        """Whether `judge` has any say over a caller without a profile."""
+        return bool(self.rules) or tool.config.changed_tools == "hold"
+
     def judge(self, call: ToolCall, tool: ListedTool) -> McpdError | Wait | None:
         """A rule that asks is left in `call.must_ask`, for after the arguments' own check."""
         peer = call.request.peer
         server, profile = call.server, self.profile_of(peer)
-        call.must_ask = None
         if call.via is None and self.hides_nothing(profile, server):
             return None
         if (reason := self.why_hidden(profile, server, tool)) is not None:

@@ -11,7 +11,7 @@ import trio
 from msgspec import Raw, Struct
 
 from mcpd.connection.calls import Answer
-from mcpd.gateway.calls.call import Target, ToolCall
+from mcpd.gateway.calls.call import OnAnswer, Target, ToolCall
 from mcpd.gateway.calls.pipeline import Pipeline
 from mcpd.gateway.control.filter import CatalogFilter
 from mcpd.gateway.control.listing import ToolView
@@ -26,8 +26,6 @@ from mcpd.protocol.errors import INVALID_PARAMS, RpcError, internal_error
 from mcpd.protocol.messages import EMPTY, Reply, parse
 from mcpd.supervision.filtering import ListedTool
 from mcpd.tasks import TaskSupervisor
-
-OnAnswer = Callable[[Answer], None]
 
 
 class _InnerCall(Struct):
@@ -108,7 +106,7 @@ class OwnTools:
             call.outcome, call.from_stateless = inner.outcome, inner.from_stateless
             if isinstance(answer, RpcError) and answer.code == INVALID_PARAMS and not inner.tool:
                 answer = Reply(results.tool_error(f"{answer.message} Try find_tools."))
-            on_answer(answer)
+            on_answer(call, answer)
 
         call.stop = partial(self._pipeline.cancel, inner)
         self._pipeline.submit(inner, answered)
@@ -116,7 +114,7 @@ class OwnTools:
     def _read_result(self, call: ToolCall, on_answer: OnAnswer) -> None:
         wanted, limit = parse(call.arguments, ReadRequest), self._limit_of(call)
         assert limit is not None
-        on_answer(Reply(self._large.read(wanted, call.request.principal, limit)))
+        on_answer(call, Reply(self._large.read(wanted, call.request.principal, limit)))
 
     def _in_task(
         self, work: Callable[[ToolCall, Raw], Awaitable[Raw]], call: ToolCall, on_answer: OnAnswer
@@ -128,11 +126,13 @@ class OwnTools:
             try:
                 with scope:
                     await trio.lowlevel.checkpoint_if_cancelled()
-                    on_answer(Reply(await work(call, arguments)))
+                    on_answer(call, Reply(await work(call, arguments)))
             except RpcError as error:
-                on_answer(error)
+                on_answer(call, error)
 
-        self._tasks.start_temporary("request", run, on_bug=partial(on_answer, internal_error()))
+        self._tasks.start_temporary(
+            "request", run, on_bug=partial(on_answer, call, internal_error())
+        )
 
     async def _find_tools(self, call: ToolCall, arguments: Raw) -> Raw:
         groups, absent = await self._groups.of(call.request.caller)

@@ -1,16 +1,14 @@
 """Workflows as tools: resolve and send, for the call pipeline."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 import trio
 from msgspec import Raw
 
-from mcpd.connection.calls import Answer
 from mcpd.deferred import preload
 from mcpd.gateway import routing
-from mcpd.gateway.calls.call import Target, ToolCall
+from mcpd.gateway.calls.call import OnAnswer, Target, ToolCall
 from mcpd.gateway.workflows.nested import NestedCall, RequestedRun
 from mcpd.gateway.workflows.services import RunServices
 from mcpd.gateway.workflows.summary import as_result
@@ -64,28 +62,28 @@ class _WorkflowTarget:
         self._services = services
         self._tasks = tasks
 
-    def send(self, call: ToolCall, on_answer: Callable[[Answer], None]) -> None:
+    def send(self, call: ToolCall, on_answer: OnAnswer) -> None:
         if isinstance(call, NestedCall):
-            return call.let_through(self._workflow, on_answer)
+            return call.let_through(self._workflow, partial(on_answer, call))
         scope = trio.CancelScope()
         call.stop = scope.cancel
         run = partial(self._run, call, call.arguments, scope, on_answer)
-        self._tasks.start_temporary("run", run, on_bug=partial(on_answer, internal_error()))
+        self._tasks.start_temporary("run", run, on_bug=partial(on_answer, call, internal_error()))
 
     async def _run(
         self,
         call: ToolCall,
         arguments: Raw,
         scope: trio.CancelScope,
-        on_answer: Callable[[Answer], None],
+        on_answer: OnAnswer,
     ) -> None:
         try:
             with scope:
                 report = await self._report_of(call, peek(arguments, object))
                 call.outcome = "completed" if report.error is None else report.error.outcome
-                on_answer(Reply(as_result(report, call.request.caller.redactor)))
+                on_answer(call, Reply(as_result(report, call.request.caller.redactor)))
         except RpcError as error:
-            on_answer(error)
+            on_answer(call, error)
 
     async def _report_of(self, call: ToolCall, inputs: Json) -> Report:
         await preload("mcpd.gateway.workflows.host")

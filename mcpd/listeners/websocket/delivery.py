@@ -5,9 +5,8 @@ from itertools import count
 import trio
 from trio_websocket import WebSocketConnection
 
-from mcpd.connection.backlog import MESSAGES_PER_TURN, Backlog
+from mcpd.connection.backlog import MESSAGES_PER_TURN, Backlog, SlowWork
 from mcpd.gateway.gateway import Gateway
-from mcpd.gateway.intake import is_large
 from mcpd.gateway.peer import Peer
 from mcpd.listeners.websocket.stream import LinkStream
 
@@ -32,7 +31,7 @@ class Delivery:
         self._peer: Peer | None = peer
         self._channel = socket._send_channel
         self._turns = count(1)
-        self._backlog = Backlog(self._receive, is_large, self._receive_large)
+        self._backlog = Backlog(self._receive)
 
     async def run(self) -> None:
         """Return on a binary message, or raise `ConnectionClosed`."""
@@ -56,16 +55,7 @@ class Delivery:
     async def aclose(self) -> None:
         await self._channel.aclose()
 
-    def _receive(self, message: bytes) -> None:
-        if peer := self._sender():
-            self._gateway.receive(peer, message)
-
-    async def _receive_large(self, message: bytes) -> None:
-        if peer := self._sender():
-            await self._gateway.receive_large(peer, message)
-
-    def _sender(self) -> Peer | None:
-        """None if no more of its messages may be acted on."""
+    def _receive(self, message: bytes) -> SlowWork | None:
         peer = self._peer
         if peer is None or self._socket.closed:
             return None
@@ -73,4 +63,4 @@ class Delivery:
             assert peer.hang_up is not None
             peer.hang_up()
             return None
-        return peer
+        return self._gateway.receive(peer, message)

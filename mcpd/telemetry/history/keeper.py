@@ -44,7 +44,7 @@ class History:
         """How many full batches they come to. Each session's end seals one, however small."""
         self._readers = trio.CapacityLimiter(2)
 
-    def add(self, event: Event, arguments: str | None, result: str | None) -> None:
+    def add(self, event: Event, arguments: str | None = None, result: str | None = None) -> None:
         """The event has been emitted, and the values redacted."""
         entry = PackedCall(
             self._count,
