@@ -33,7 +33,7 @@ from mcpd.gateway.request import LATER, Request
 from mcpd.protocol import messages
 from mcpd.protocol.budget import CALL_COST, Account, Budget
 from mcpd.protocol.decoding import SMALL
-from mcpd.protocol.envelope import MARKER, Envelope
+from mcpd.protocol.envelope import Envelope, find_marker
 from mcpd.protocol.errors import (
     METHOD_NOT_FOUND,
     RpcError,
@@ -72,6 +72,7 @@ class Gateway:
         self._tasks = tasks
         self._admission = RequestAdmission(limits.requests_in_flight)
         self._suspended = SuspendedRequests(tasks, budget)
+        self._suspend = self._suspended.suspend
         self._peers: set[Peer] = set()
         self.announcer = Announcer(self._peers, tasks)
         self._large_messages = Pacer()
@@ -116,15 +117,21 @@ class Gateway:
     @contextmanager
     def attend(self, peer: Peer, hang_up: Callable[[], None] | None = None) -> Iterator[Peer]:
         """Serve a client, and afterwards undo all that it had set going."""
-        self._peers.add(peer)
-        peer.hang_up = hang_up
-        peer.arrive()
+        self.arrive(peer, hang_up)
         try:
             yield peer
         finally:
-            self._peers.remove(peer)
-            peer.cancel_all()
-            peer.depart(for_good=not peer.outlives_connection)
+            self.depart(peer)
+
+    def arrive(self, peer: Peer, hang_up: Callable[[], None] | None = None) -> None:
+        self._peers.add(peer)
+        peer.hang_up = hang_up
+        peer.arrive()
+
+    def depart(self, peer: Peer) -> None:
+        self._peers.remove(peer)
+        peer.cancel_all()
+        peer.depart(for_good=not peer.outlives_connection)
 
     def receive(self, peer: Peer, frame: bytes | Oversized) -> SlowWork | None:
         """Act on one frame. This never waits: what takes time gets a task or a callback.
@@ -136,7 +143,7 @@ class Gateway:
         try:
             message = read_message(frame, self.limits)
             assert isinstance(frame, bytes)
-            envelope = open_envelope(message) if frame.find(MARKER) >= 0 else None
+            envelope = open_envelope(message) if find_marker(frame) else None
         except Malformed as malformed:
             peer.channel.send(messages.error(malformed.id, peer.error_object(malformed.error)))
         else:
@@ -187,10 +194,8 @@ class Gateway:
                 envelope = Envelope({})
             elif envelope is not None and peer.era != "handshake":
                 peer.take_traits(envelope)
-            suspend = self._suspended.suspend
-            request = Request(peer, message.method, message.params, envelope, suspend)
+            request = Request(peer, message.method, message.params, envelope, trace, self._suspend)
             request.attach(peer, channel, message.id, size)
-            request.trace = trace
             self._handle(method, request)
         peer.may_say_hello = False
 
@@ -223,12 +228,14 @@ class Gateway:
             if request.envelope is not None and self._suspended.resume_if_retry(request):
                 return
             result = method.handle(request)
+            if result is LATER:
+                return
             if isinstance(result, CoroutineType):
                 scope = trio.CancelScope()
                 request.on_cancel = scope.cancel
                 finish = partial(_finish, request, result, scope)
                 self._tasks.start_temporary("request", finish, on_bug=request.crash)
-            elif result is not LATER:
+            else:
                 request.succeed(result)
         except RpcError as error:
             request.fail(error)

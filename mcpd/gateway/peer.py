@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 from typing import Any, Protocol
 
@@ -117,13 +117,17 @@ class Peer:
         self.has_listed = False
 
         self.requests: dict[RequestId, Cancellable] = {}
-        self.subscriptions = Subscriptions(self, self)
         self.streams: set[ChangeStream] = set()
         self.stop_events: Callable[[], None] | None = None
         self._questions: dict[RequestId, Question] = {}
         self._postponed: list[Question] | None = None
         self._early: list[bytes] = []
         """Notifications that must wait for the end of its handshake."""
+
+    @cached_property
+    def subscriptions(self) -> Subscriptions:
+        """Made on demand: it refers back here, and each stateless request has a peer to free."""
+        return Subscriptions(self, self)
 
     @property
     def account(self) -> Account:
@@ -274,7 +278,8 @@ class Peer:
         for question in [*self._questions.values(), *(self._postponed or ())]:
             question.refuse(RpcError(INTERNAL_ERROR, "The client has left."))
         self._questions.clear()
-        self.subscriptions.clear()
+        if self.quota.subscriptions:
+            self.subscriptions.clear()
         if self.stop_events is not None:
             self.stop_events()
 

@@ -86,18 +86,8 @@ class Recorder:
         self.ended(draft, error, None, perf_counter(), None, {"arguments": arguments})
 
     def tool_called(self, draft: Event, params: Fields) -> None:
-        called = Event(
-            "mcp_tool_called",
-            "debug",
-            draft.server,
-            call_id=draft.call_id,
-            tool=draft.tool,
-            task_id=draft.task_id,
-            tenant=draft.tenant,
-        )
-        if self._settings().log_arguments:
-            called.arguments = params.get("arguments")
-        self._events.emit(called)
+        arguments = params.get("arguments") if self._settings().log_arguments else None
+        self._events.emit_tool_called(draft, arguments)
 
     def ended(
         self,

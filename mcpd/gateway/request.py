@@ -73,6 +73,7 @@ class Request:
         method: str,
         params: Raw,
         envelope: Envelope | None,
+        trace: TraceContext | None,
         suspend: Callable[["Request"], Suspension],
     ) -> None:
         self.peer = peer
@@ -85,7 +86,7 @@ class Request:
         self.on_cancel: Callable[[], None] | None = None
         self.open = True
         self.runs_workflow = False
-        self.trace: TraceContext | None = None
+        self.trace = trace
         """That of its HTTP headers. One in its `_meta` comes first."""
         self.suspension: Suspension | None = None
         self._missing: dict[str, Any] | None = None

@@ -37,7 +37,7 @@ def known_tool(caller: Requester, name: str) -> tuple[Server | None, ListedTool 
         return None, None
     if directory.pinned is not None:
         return server, filtered.tools.get(name)
-    if rest[:1] == "_":
+    if "___" in name and rest.startswith("_"):
         return None, None  # "a___b" may be a's "_b" or a_'s "b"
     return server, filtered.combined_tools.get(name)
 

@@ -90,6 +90,8 @@ def _values(method: str, params: Fields, wanted: ParamHeaders) -> dict[str, str 
     values: dict[str, str | int] = {"Mcp-Method": method}
     if (subject := peek(encode(params.get(_NAMED_BY.get(method, ""))), str)) is not None:
         values["Mcp-Name"] = subject
+    if not wanted:
+        return values
     for header, raw in _pick(params.get("arguments", ABSENT), wanted).items():
         is_primitive = bytes(memoryview(raw)[:1]) not in b"[{"
         match peek(raw, object) if is_primitive else None:

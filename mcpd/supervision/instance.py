@@ -50,7 +50,7 @@ from mcpd.supervision.capacity import EarlyStop, InstanceCapacity
 from mcpd.supervision.connector import Connector
 from mcpd.supervision.filtering import FilteredCatalog
 from mcpd.supervision.launches import FirstLaunches
-from mcpd.supervision.lifecycle import Goal, State, Trigger, advance
+from mcpd.supervision.lifecycle import SERVING, Goal, State, Trigger, advance
 from mcpd.supervision.outputs import RecentOutputs
 from mcpd.supervision.policy import (
     LOGIN_PAUSE,
@@ -241,7 +241,7 @@ class Instance:
 
     def submit(self, call: Call) -> None:
         """Take a call, starting the server if need be, or raise why that is pointless."""
-        if self.state is not State.READY or self.goal is not Goal.RUN:
+        if (self.goal, self.state) != SERVING:
             self.demand()
         self.mailbox.post(call)
 

@@ -41,6 +41,9 @@ class Trigger(StrEnum):
     HALT = auto()
 
 
+SERVING = Goal.RUN, State.READY
+"""Every call compares with this, as looking up an enum's member is slow in Python 3.11."""
+
 _DOWN = (State.IDLE, State.STOPPED, State.BACKOFF, State.FAILED, State.STOPPING)
 _UP = (State.STARTING, State.READY)
 

@@ -22,7 +22,7 @@ class Quota:
 
     def admit_request(self) -> None:
         """Raise unless one more may be counted in `in_flight`."""
-        if self.full:
+        if self.in_flight >= self._most_requests:
             raise overloaded(f"{self.in_flight:,} requests", "requests_in_flight")
 
     def admit_connection(self) -> None:

@@ -18,7 +18,7 @@ from mcpd.supervision.clients import ConnectedClients
 from mcpd.supervision.filtering import FilteredCatalog
 from mcpd.supervision.idling import IdleTimer
 from mcpd.supervision.instance import Instance, InstanceObserver
-from mcpd.supervision.lifecycle import Goal, State
+from mcpd.supervision.lifecycle import SERVING, Goal, State
 from mcpd.supervision.outputs import RecentOutputs
 from mcpd.supervision.passthrough import root_of
 from mcpd.supervision.policy import FailedCredentials
@@ -142,6 +142,8 @@ class Server:
             instance = self._create(context, self._owner(context, client))
         if client is not None:
             instance.declared.owner = caller
+        if (instance.goal, instance.state) == SERVING:
+            return instance
         if instance.goal is Goal.REST and not instance.connected:
             instance.context = self._context_of(context, instance.owner)
             traits = ClientTraits() if caller is None else caller.traits
@@ -436,11 +438,12 @@ class Server:
         self.declaration = declaration
         self.config = declaration.config
         self.resolver = self._new_resolver(declaration, self.label)
+        is_one_for_all = self.resolver.uniform and self.config.sharing == "shared"
+        self._only_key = (self.resolver.usual, None) if is_one_for_all else None
 
     def _existing(self, context: CallerContext, client: str | None) -> Instance | None:
-        if self.resolver.uniform and self.config.sharing == "shared":
-            return self._current.get((self.resolver.usual, None))
-        return self._current.get((self.resolver.resolved(context), self._owner(context, client)))
+        key = self._only_key or (self.resolver.resolved(context), self._owner(context, client))
+        return self._current.get(key)
 
     def _owner(self, context: CallerContext, client: str | None) -> str | None:
         if self.config.sharing == "shared":

@@ -91,13 +91,15 @@ class Supervisor:
         )
 
     def view(self, viewpoint: Viewpoint) -> View:
-        if viewpoint not in self.views:
-            if len(self.views) >= MOST_VIEWS:
-                self.forget_views(idle_for=0)
-            if len(self.views) >= MOST_VIEWS:
-                message = f"{MOST_VIEWS} projects are in use already."
-                raise McpdError(Kind.OVERLOADED, message, hint="Close some of their clients.")
-            self._open_view(viewpoint)
+        view = self.views.get(viewpoint)
+        if view is not None:
+            return view
+        if len(self.views) >= MOST_VIEWS:
+            self.forget_views(idle_for=0)
+        if len(self.views) >= MOST_VIEWS:
+            message = f"{MOST_VIEWS} projects are in use already."
+            raise McpdError(Kind.OVERLOADED, message, hint="Close some of their clients.")
+        self._open_view(viewpoint)
         return self.views[viewpoint]
 
     def forget_views(self, idle_for: float, keep: Iterable[Viewpoint] = ()) -> None:

@@ -140,6 +140,21 @@ class Event(Struct, gc=False, omit_defaults=True, rename="camel"):
         return wire
 
 
+class _ToolCalled(Struct, gc=False):
+    """Half of all events are these, and few are ever read. This is a sixth of an `Event`'s size."""
+
+    seq: int
+    time: float
+    server: str | None
+    call_id: int | None
+    tool: str | None
+    task_id: str | None
+    tenant: Attribution | None
+
+    def as_event(self) -> Event:
+        return Event("mcp_tool_called", "debug", **msgspec.structs.asdict(self))
+
+
 Sink = Callable[[Event], None]
 
 
@@ -154,7 +169,7 @@ class EventStream:
         self._sinks: list[Sink] = []
         self._tenant_sinks: list[Sink] = []
         self._frequent_sinks: dict[str, list[Sink]] = {kind: [] for kind in FREQUENT}
-        self._history: deque[Event] = deque(maxlen=HISTORY)
+        self._history: deque[Event | _ToolCalled] = deque(maxlen=HISTORY)
         self._news: trio.Event | None = None
 
     def add_sink(self, sink: Sink, frequent: Iterable[str] = ()) -> None:
@@ -164,7 +179,7 @@ class EventStream:
             self._frequent_sinks[kind].append(sink)
 
     def add_tenant_sink(self, sink: Sink) -> None:
-        """It gets the events that have a tenant."""
+        """It gets the events that have a tenant, though not every `mcp_tool_called`."""
         self._tenant_sinks.append(sink)
 
     def emit(self, event: Event) -> None:
@@ -185,6 +200,21 @@ class EventStream:
         if self._news is not None:
             self._news.set()
             self._news = None
+
+    def emit_tool_called(self, draft: Event, arguments: Raw | None) -> None:
+        """`draft` is the event of the call's end, as far as it is known."""
+        seq, tool = self.seq + 1, draft.tool
+        called = _ToolCalled(
+            seq, time.time(), draft.server, draft.call_id, tool, draft.task_id, draft.tenant
+        )
+        is_awaited = self._news is not None or self._frequent_sinks["mcp_tool_called"]
+        if is_awaited or arguments is not None or tool not in self.redactor.harmless:
+            event = called.as_event()
+            event.arguments = arguments
+            self.emit(event)
+        else:
+            self.seq = seq
+            self._history.append(called)
 
     def info(self, message: str, server: str | None = None) -> None:
         self.emit(Event("log", "info", server, message))
@@ -208,7 +238,8 @@ class EventStream:
     def after(self, seq: int, limit: int) -> list[Event]:
         """Up to `limit` of the events that follow `seq`, from the oldest that is still kept."""
         start = max(0, len(self._history) - (self.seq - seq))
-        return list(islice(self._history, start, start + limit))
+        kept = islice(self._history, start, start + limit)
+        return [it if isinstance(it, Event) else it.as_event() for it in kept]
 
     def _clean(self, text: str) -> str:
         return self.redactor.beginning(text, LONGEST_TEXT).encode(errors="replace").decode()

@@ -244,7 +244,7 @@ class Pipeline:
     def _finish(self, call: ToolCall, answer: Answer) -> None:
         on_answer, params = call.on_answer, call.params
         if on_answer is None:
-            return
+            return None
         sent_at = call.passed_at if call.relay is None else call.relay.sent_at
         call.on_answer = call.stop = call.relay = None
         call.params = {}
@@ -252,5 +252,10 @@ class Pipeline:
             call.parent.steps.release()
         if call.tool is None:
             self._recorder.tool_called(call.event, params)
-        self._recorder.ended(call.event, answer, call.server, call.began, sent_at, params)
-        on_answer(call, answer)
+        if call.via is not None:  # its answer ends the call that made it, which is recorded later
+            self._recorder.ended(call.event, answer, call.server, call.began, sent_at, params)
+            return on_answer(call, answer)
+        try:
+            on_answer(call, answer)  # first, so that the caller doesn't wait for the records
+        finally:
+            self._recorder.ended(call.event, answer, call.server, call.began, sent_at, params)

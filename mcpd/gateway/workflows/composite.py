@@ -32,7 +32,7 @@ class WorkflowTools:
     def claims(self, call: ToolCall) -> bool:
         if call.server_name is not None:
             return call.server_name == WORKFLOWS
-        return call.name.startswith(_PREFIX) and call.request.caller.directory.pinned is None
+        return call.name.startswith(_PREFIX) and call.request.peer.directory.pinned is None
 
     def find(self, call: ToolCall) -> Target:
         installed, caller = self._services.installed, call.request.caller

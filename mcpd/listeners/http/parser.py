@@ -25,6 +25,27 @@ class Arrival(Struct):
     complete: bool = False
 
 
+class _KnownHead(Struct):
+    """A head that httptools has accepted, spelled out on both sides of its Content-Length's value.
+
+    httptools calls back for each field, which costs a tenth of a call, and a client's heads mostly
+    differ in their lengths alone. The same bytes with another length can only mean the same.
+    """
+
+    head: Head
+    before: bytes
+    after: bytes
+
+    def read(self, data: bytes) -> Arrival | None:
+        """The request, if `data` is one with this head, whole and with nothing after it."""
+        if not data.startswith(self.before):
+            return None
+        length, found, body = data[len(self.before) :].partition(self.after)
+        if not found or length != b"%d" % len(body):
+            return None
+        return Arrival(self.head, True, len(body), bytearray(body), True)
+
+
 class RequestParser:
     def __init__(self) -> None:
         self.arrivals: deque[Arrival] = deque()
@@ -32,20 +53,24 @@ class RequestParser:
         """Why nothing can follow the requests that have arrived."""
         self.replay = b""
         """A websocket's opening bytes, for its library to read again."""
+        self.midway = False
+        """Whether part of a request has arrived."""
         self._parser = httptools.HttpRequestParser(self)
         self._target = b""
         self._fields: Fields = []
         self._length = b"0"
         self._last: tuple[tuple[bytes, bytes, Fields], Head] | None = None
+        self._length_field: tuple[int, bytes] | None = None
+        """Its place among the other fields, and its name as written."""
+        self._known: _KnownHead | None = None
         self._current: Arrival | None = None
         self._without_progress = 0
 
-    @property
-    def midway(self) -> bool:
-        """Whether part of a head has arrived."""
-        return bool(self._target or self._without_progress)
-
     def feed(self, data: bytes) -> None:
+        if self._known is not None and not self.midway and self.fault is None:
+            arrival = self._known.read(data)
+            if arrival is not None:
+                return self.arrivals.append(arrival)
         while data and self.fault is None:
             data = self._feed(data)
         # httptools keeps an unfinished field to itself, whether in a head or in a trailer.
@@ -54,6 +79,7 @@ class RequestParser:
 
     def _feed(self, data: bytes) -> bytes:
         self._without_progress += len(data)
+        self.midway = True  # even for blank lines, or they could hold a connection for good
         try:
             self._parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
@@ -85,25 +111,31 @@ class RequestParser:
         self._parser = httptools.HttpRequestParser(self)
         return _spell(method, target, kept) + rest
 
+    def on_message_begin(self) -> None:
+        self.midway = True
+
     def on_url(self, part: bytes) -> None:
         self._target += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if len(name) == 14 and name.lower() == b"content-length":
-            self._length = value
+            self._length, self._length_field = value, (len(self._fields), name)
         else:
             self._fields.append((name, value))
 
     def on_headers_complete(self) -> None:
         parser = self._parser
         written = parser.get_method(), self._target, self._fields
-        # A client's heads mostly differ in their lengths alone, so the last one serves again.
+        keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
         if self._last is None or self._last[0] != written:
             if len(_spell(*written)) > LARGEST_HEAD:
                 self.fault = _head_too_large()
                 raise self.fault
-            self._last = written, _read_head(*written)
-        keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
+            self._last, self._known = (written, _read_head(*written)), None
+        elif not keep_alive or parser.should_upgrade():
+            self._known = None
+        elif self._known is None and self._length_field is not None:
+            self._known = _know(self._last[1], *written, *self._length_field)
         self._current = Arrival(self._last[1], keep_alive, int(self._length), bytearray())
         self.arrivals.append(self._current)
         self._target, self._fields, self._without_progress = b"", [], 0
@@ -117,6 +149,7 @@ class RequestParser:
         assert self._current is not None
         self._current.complete = True
         self._current, self._fields, self._length, self._without_progress = None, [], b"0", 0
+        self._length_field, self.midway = None, False
 
 
 def _read_head(method: bytes, target: bytes, fields: Fields) -> Head:
@@ -127,6 +160,14 @@ def _read_head(method: bytes, target: bytes, fields: Fields) -> Head:
     path, _, query = target.decode("latin-1").partition("?")
     upgrade = headers.get("upgrade", "").lower() == "websocket"
     return Head(method.decode(), unquote(path), dict(parse_qsl(query)), headers, upgrade)
+
+
+def _know(
+    head: Head, method: bytes, target: bytes, fields: Fields, place: int, name: bytes
+) -> _KnownHead:
+    gap = b"\0"  # which httptools allows nowhere in a head
+    spelled = _spell(method, target, [*fields[:place], (name, gap), *fields[place:]])
+    return _KnownHead(head, *spelled.split(gap))
 
 
 def _spell(method: bytes, target: bytes, fields: Fields) -> bytes:

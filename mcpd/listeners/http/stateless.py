@@ -1,7 +1,6 @@
 """A stateless request over HTTP: its headers must agree with its body, and it stands alone."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
 from http import HTTPStatus
 
 import trio
@@ -72,14 +71,13 @@ class Stateless:
 
     def _attend(self, peer: Peer, exchange: Exchange) -> None:
         """The peer leaves with its answer, or with its connection, which cancels the request."""
-        visit = ExitStack()
-        visit.enter_context(self._gateway.attend(peer))
+        self._gateway.arrive(peer)
         self.callers.add(peer)
 
         def leave(code: int = 0) -> None:
             if peer in self.callers:
                 self.callers.remove(peer)
-                visit.close()
+                self._gateway.depart(peer)
 
         exchange.statuses = STATUSES
         exchange.on_conclude = exchange.on_abandon = leave

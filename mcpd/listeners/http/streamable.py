@@ -21,7 +21,7 @@ from mcpd.listeners.http.sessions import HttpSession
 from mcpd.listeners.http.stateless import Stateless
 from mcpd.protocol import trace_context
 from mcpd.protocol.budget import Budget, Principal, who_pays
-from mcpd.protocol.envelope import MARKER, VERSION, meta_of, unsupported_revision
+from mcpd.protocol.envelope import VERSION, find_marker, meta_of, unsupported_revision
 from mcpd.protocol.errors import INVALID_REQUEST, Kind, McpdError, RpcError
 from mcpd.protocol.messages import Message, peek
 from mcpd.protocol.revisions import HANDSHAKE_REVISIONS, STATELESS
@@ -232,4 +232,4 @@ def _check_revision(head: Head) -> None:
 
 
 def _has_envelope(message: Message, body: bytes) -> bool:
-    return body.find(MARKER) >= 0 and VERSION in meta_of(message.params)
+    return find_marker(body) is not None and VERSION in meta_of(message.params)
