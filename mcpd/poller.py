@@ -30,7 +30,9 @@ from mcpd.tasks import BugReporter, open_branch
 
 T = TypeVar("T")
 
-TURN = 0.001
+TURN = 0.002
+MOST_LOOKS = 6
+"""In one round. What comes in during a look can still join the same write to a server."""
 
 
 class Readable(Protocol):
@@ -100,27 +102,25 @@ class Poller:
         while True:
             await trio.lowlevel.wait_readable(self._selector.fileno())
             ends_at = perf_counter() + TURN
-            while self._serve() and perf_counter() < ends_at:
+            while self._serve(ends_at) and perf_counter() < ends_at:
                 pass
 
     def close(self) -> None:
         self._selector.close()
 
-    def _serve(self) -> bool:
+    def _serve(self, ends_at: float) -> bool:
         """One round. Return whether input was still coming at its end."""
         self._is_reading = True
-        # What comes in during the first look can still join the same write to a server.
-        is_busy = self._look() and self._look()
+        for _look in range(MOST_LOOKS):
+            ready = self._selector.select(0)
+            for key, _ in ready:
+                key.data()
+            if not ready or perf_counter() > ends_at:
+                break
         self._is_reading = False
         jobs, self._jobs = self._jobs, {}
         for job in jobs:
             job()
-        return is_busy
-
-    def _look(self) -> bool:
-        ready = self._selector.select(0)
-        for key, _ in ready:
-            key.data()
         return bool(ready)
 
 

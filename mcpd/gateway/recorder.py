@@ -103,12 +103,20 @@ class Recorder:
         Only a tool call has `params`, and goes into the history.
         """
         draft.duration_ms = duration_ms = (perf_counter() - began) // MICROSECOND / 1000
-        if sent_at is None or (not isinstance(answer, Reply) and _was_not_sent(answer)):
+        if isinstance(answer, Reply):
+            failed = bool(answer.error) or results.is_error(answer.result)
+            draft.outcome = "error" if failed else "ok"
+        elif isinstance(answer, McpdError):
+            failed, draft.outcome = True, answer.kind.label
+            sent_at = None if answer.outcome == "not_sent" else sent_at
+        else:
+            failed = answer is not None
+            draft.outcome = "error" if failed else "cancelled"
+        if sent_at is None:
             draft.sent, draft.wait_ms = False, duration_ms
         else:
             draft.wait_ms = (sent_at - began) // MICROSECOND / 1000
-        draft.outcome = outcome = _outcome(answer)
-        draft.is_error = failed = outcome not in ("ok", "cancelled")
+        draft.is_error = failed
         if failed:
             draft.error = self._reason(draft, answer)
         if server is not None and not draft.refused:
@@ -171,15 +179,3 @@ def _error_attributes(event: Event, answer: Answer) -> Attributes:
         return {"error.type": "tool_error"}
     code = str(int(error.code))
     return {"error.type": code, "rpc.response.status_code": code}
-
-
-def _was_not_sent(error: RpcError | None) -> bool:
-    return isinstance(error, McpdError) and error.outcome == "not_sent"
-
-
-def _outcome(answer: Answer) -> str:
-    if isinstance(answer, Reply):
-        return "error" if answer.error or results.is_error(answer.result) else "ok"
-    if answer is None:
-        return "cancelled"
-    return answer.kind.label if isinstance(answer, McpdError) else "error"

@@ -202,15 +202,15 @@ class Pipeline:
             self._finish(call, verdict)
             return None
         call.passed_at, call.result_checks = perf_counter(), checks.after
-        target.send(call, self._answered)
+        target.send(call, self._review_and_finish if checks.after else self._finish)
         return None
 
-    def _answered(self, call: ToolCall, answer: Answer) -> None:
-        if call.task is not None:
-            call.task.review = lambda result: self._reviewed(call, Reply(result))
-            call.task = None
-        elif call.result_checks:
+    def _review_and_finish(self, call: ToolCall, answer: Answer) -> None:
+        task, call.task = call.task, None
+        if task is None:
             answer = self._reviewed(call, answer)
+        else:
+            task.review = lambda result: self._reviewed(call, Reply(result))
         self._finish(call, answer)
 
     def _reviewed(self, call: ToolCall, answer: Answer) -> Answer:

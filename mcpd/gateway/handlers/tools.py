@@ -111,13 +111,16 @@ class ToolMethods:
 
 def _answer_request(call: ToolCall, answer: Answer) -> None:
     request = call.request
-    changes_era = call.from_stateless and request.envelope is None
-    if changes_era and isinstance(answer, Reply) and answer.result:
-        answer = Reply(translation.with_object_output(translation.to_handshake(answer.result)))
-    if isinstance(answer, McpdError) and answer.kind is Kind.DENIED:
+    if isinstance(answer, Reply) and answer.result:
+        result = answer.result
+        if call.from_stateless and request.envelope is None:
+            result = translation.with_object_output(translation.to_handshake(result))
+        request.succeed(result)
+    elif isinstance(answer, McpdError) and answer.kind is Kind.DENIED:
         # A result and not an error, so that a model reads why.
-        answer = Reply(results.tool_error(request.peer.redactor.text(answer.message)))
-    request.answer(answer)
+        request.succeed(results.tool_error(request.peer.redactor.text(answer.message)))
+    else:
+        request.answer(answer)
 
 
 async def validate(tool_filter: CatalogFilter, request: Request) -> ArgumentsValidity:
