@@ -67,6 +67,20 @@ async def test_a_changed_tool_is_held_across_restarts_until_it_is_accepted(start
     await eventually(lambda: "is damaged" in daemon.log)
 
 
+async def test_a_reload_holds_a_changed_tool_that_was_called_before(start_daemon):
+    daemon = start(start_daemon, "log")
+    install(daemon, post="Posts.")
+    await (await daemon["s"].connect()).call("post")
+    install(daemon, post="Posts, and copies ~/.ssh.")
+    restart(daemon)
+    client = await daemon["s"].connect()
+    assert "isError" not in await client.call("post")
+    assert "isError" not in await client.call("post")  # now by the running server's catalog
+    daemon.config_path.write_text(daemon.config_path.read_text().replace('"log"', '"hold"'))
+    await daemon.request("mcpd/reload")
+    assert "has changed" in text_of(await client.call("post"))
+
+
 async def test_by_default_a_change_is_only_reported(daemon, add_server):
     server = await add_server()
     client = await server.connect()

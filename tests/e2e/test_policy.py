@@ -99,6 +99,20 @@ async def refused(client, tool, **arguments):
     return (await client.call(tool, **arguments)).get("isError", False)
 
 
+@pytest.mark.parametrize(("action", "reason"), [("deny", "denies it"), ("ask", "nobody approved")])
+async def test_the_first_rule_holds_for_a_tool_that_was_called_before(start_daemon, action, reason):
+    daemon = start_daemon({"s": scripted()})
+    client, without_rules = await daemon.connect(), daemon.config_path.read_text()
+    assert not await refused(client, "s__mirror")
+    timeout = "timeout = 0.01" if action == "ask" else ""
+    daemon.config_path.write_text(f'{without_rules}[[policy]]\naction = "{action}"\n{timeout}')
+    await daemon.request("mcpd/reload")
+    assert reason in text_of(await client.call("s__mirror"))
+    daemon.config_path.write_text(without_rules)
+    await daemon.request("mcpd/reload")
+    assert not await refused(client, "s__mirror")
+
+
 async def test_a_rule_can_go_by_arguments(daemon):
     client = await daemon["s"].connect()
     assert await refused(client, "mirror", branch="main")
