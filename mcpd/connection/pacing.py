@@ -5,7 +5,7 @@ several passes of the loop, and an answer from its server in between. With a sli
 it would wait for all of those slices.
 """
 
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import TypeVar
 
 import trio
@@ -31,9 +31,12 @@ class Pacer:
         self.worked = 0.0
         """Seconds, of all its jobs so far."""
         self._rested_at = 0.0
+        self._idled_before = _idled()
         self._turn = trio.Lock()
 
     async def run(self, steps: Steps[T]) -> T:
+        if _idled() - self._idled_before > SLICE:  # which was as good as a rest
+            self._rested_at = self.worked
         while True:
             if self._is_due():
                 async with self._turn:
@@ -48,9 +51,15 @@ class Pacer:
                 return result
             finally:
                 self.worked += perf_counter() - began
+                self._idled_before = _idled()
 
     def _is_due(self) -> bool:
         return self.worked - self._rested_at > SLICE
+
+
+def _idled() -> float:
+    """A clock that runs only while the event loop has nothing to do."""
+    return perf_counter() - thread_time()
 
 
 _for_requests: trio.lowlevel.RunVar[Pacer] = trio.lowlevel.RunVar("pacer")

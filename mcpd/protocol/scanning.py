@@ -96,6 +96,8 @@ def measure(text: bytes | Raw, most: Extent | None = None) -> Steps[Extent]:
 
 
 def is_utf8(text: bytes) -> Steps[bool]:
+    if text.isascii():
+        return True
     for window in windows(text):
         try:
             window.decode()

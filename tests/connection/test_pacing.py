@@ -1,14 +1,25 @@
 from itertools import count
+from types import SimpleNamespace
 
+import pytest
 import trio
 
 from mcpd.connection import pacing
 from tests.rig import virtual
 
 
+@pytest.fixture
+def clocks(monkeypatch):
+    """Every step takes a second, and the loop is idle only for as long as the test says."""
+    clocks = SimpleNamespace(idled=0)
+    monkeypatch.setattr(pacing, "perf_counter", count().__next__)
+    monkeypatch.setattr(pacing, "_idled", lambda: clocks.idled)
+    return clocks
+
+
+@pytest.mark.usefixtures("clocks")
 @virtual
-async def test_many_jobs_take_turns_and_rest_after_each_slice(monkeypatch):
-    monkeypatch.setattr(pacing, "perf_counter", count().__next__)  # every step takes a second
+async def test_many_jobs_take_turns_and_rest_after_each_slice():
     pacer, steps = pacing.Pacer(), []
 
     def job(name):
@@ -22,3 +33,13 @@ async def test_many_jobs_take_turns_and_rest_after_each_slice(monkeypatch):
     moments, names = zip(*steps, strict=True)
     assert len(set(moments)) == 9
     assert set(names[:4]) == set("abc")
+
+
+@pytest.mark.parametrize(("idled", "rested"), [(0, pacing.LONGEST_REST), (1, 0)])
+@virtual
+async def test_a_job_rests_for_the_last_one_unless_the_loop_has_idled_since(clocks, idled, rested):
+    pacer, began = pacing.Pacer(), trio.current_time()
+    await pacer.run(iter(()))
+    clocks.idled += idled
+    await pacer.run(iter(()))
+    assert trio.current_time() - began == pytest.approx(rested)
