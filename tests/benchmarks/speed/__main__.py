@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from tests.benchmarks.speed import history, report, windows
-from tests.benchmarks.speed.features import policy_cost
+from tests.benchmarks.speed.features import change_cost, policy_cost
 from tests.benchmarks.speed.growth import cost_of_more_servers, growth
 from tests.benchmarks.speed.race import race, recovery
 
@@ -45,6 +45,18 @@ async def measure(parts, rounds, chart):
         print(report.table(await asyncio.to_thread(windows.six_windows, rounds)))
 
 
+async def compare(checkout, rounds):
+    for scheme in ("unix", "ws", "http", "stateless"):
+        ratio = report.with_spread(await change_cost(checkout, scheme, rounds))
+        print(f"A call's CPU here over that in {checkout}, for {scheme}: {ratio}.", flush=True)
+
+
+def _checkout(text):
+    if not Path(text, "mcpd", "__main__.py").exists():
+        raise argparse.ArgumentTypeError(f"{text} is no checkout of mcpd")
+    return Path(text).resolve()
+
+
 def _spelled(figures, spell):
     return {name: {it: spell(cells[it]) for it in cells} for name, cells in figures.items()}
 
@@ -53,7 +65,11 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--only", choices=PARTS, action="append")
 parser.add_argument("--rounds", type=int, default=5)
 parser.add_argument("--chart", type=Path, metavar="FILE.svg")
+parser.add_argument("--against", type=_checkout, metavar="CHECKOUT", help="only compare with it")
 options = parser.parse_args()
 if any(link.isup for name, link in psutil.net_if_stats().items() if name != "lo"):
     sys.exit("Some peers listen on every interface. `make bench` gives them only loopback.")
-asyncio.run(measure(options.only or PARTS, options.rounds, options.chart))
+if options.against:
+    asyncio.run(compare(options.against, options.rounds))
+else:
+    asyncio.run(measure(options.only or PARTS, options.rounds, options.chart))

@@ -60,9 +60,10 @@ def echo_table(tools=1):
 
 
 @asynccontextmanager
-async def mcpd(scheme, servers=None, settings=None, more=""):
+async def mcpd(scheme, servers=None, settings=None, more="", checkout=None):
     """As shipped: a token, argument checks, events, metrics and history."""
-    daemon = Daemon(servers or {"echo": echo_table()}, settings)
+    env = {"PYTHONPATH": str(checkout)} if checkout else None
+    daemon = Daemon(servers or {"echo": echo_table()}, settings, env=env)
     with daemon.config_path.open("a") as config:
         config.write(more)
     with daemon:

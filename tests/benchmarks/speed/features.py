@@ -1,4 +1,4 @@
-"""What a feature adds to the CPU of a call."""
+"""What a feature, or a change, adds to the CPU of a call."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -21,6 +21,14 @@ RULES = [
 async def policy_cost(rounds):
     policy = "".join(f"[[policy]]\n{rule}\n" for rule in RULES)
     return await cpu_ratios(mcpd("unix", more=policy), mcpd("unix"), rounds)
+
+
+async def change_cost(checkout, scheme, rounds):
+    """Each round has new daemons, as two of the same code differ by a few percent."""
+    ratios = []
+    for _ in range(rounds):
+        ratios += await cpu_ratios(mcpd(scheme), mcpd(scheme, checkout=checkout), 1)
+    return ratios
 
 
 async def cpu_ratios(with_feature, without_feature, rounds):
