@@ -111,10 +111,10 @@ class Call(Struct, eq=False):
     """The caller's own bound on the whole call, which replaces `request_timeout`."""
     waited: float = 0.0
     """How much of `request_timeout` went on starting a server that had never been seen."""
-    of_tenant: bool = False
     repeatable: bool = False
     takes_task: bool = False
     """Whether a stateless server is told that the client can follow a task."""
+    of_tenant: bool = False
     progress_token: Raw | None = None
 
     keeper: Keeper | None = None

@@ -1,11 +1,16 @@
-"""Handing a request to a server, for as many rounds as that takes."""
+"""Handing a request to a server, for as many rounds as that takes.
 
-from collections.abc import Callable
-from functools import partial
+A `Relay` is one round, and nearly every request has no other. Only a stateless server asks for
+more: for answers to its questions, or to be told that it may use a task. A stateless client that
+can do that by itself is given the reply as it is. For any other caller mcpd does it, in a task.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import perf_counter
 
 import trio
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from mcpd.connection.calls import Answer, Call, Waiter
 from mcpd.connection.server_tasks import ServerTask
@@ -14,7 +19,7 @@ from mcpd.gateway.recorder import Recorder
 from mcpd.gateway.request import Request
 from mcpd.gateway.task_routing import keep_task
 from mcpd.protocol import translation
-from mcpd.protocol.errors import HEADER_MISMATCH, UNSUPPORTED_VERSION, RpcError
+from mcpd.protocol.errors import HEADER_MISMATCH, UNSUPPORTED_VERSION, RpcError, internal_error
 from mcpd.protocol.messages import Fields, Reply, peek
 from mcpd.protocol.questions import ROOTS, InputRequired, input_required
 from mcpd.protocol.results import Content
@@ -40,6 +45,72 @@ _REPEATABLE = frozenset(
 _TASK_CHANGES = ("tasks/cancel", "tasks/update")
 
 
+class Relay(Call):
+    """A call on a client's behalf."""
+
+    instance: Instance | None = None
+    task: ServerTask | None = None
+    """The one that its reply has announced."""
+
+    def send(self, request: Request, server: Server) -> None:
+        """Never raises: a refusal is its answer."""
+        if not request.open:  # cancelled after its task had been woken
+            return self.cancel()
+        peer = request.peer
+        self.of_tenant = peer.context.tenant is not None
+        try:
+            instance = self.instance = server.instance_in(peer.context, peer)
+            level = peer.log_level
+            if request.envelope is not None:
+                level = request.envelope.log_level
+                if instance.declared.owner is not None:
+                    instance.declared.owner = request
+            if level is not None:
+                instance.subscriptions.want_logs(level)
+            instance.submit(self)
+        except RpcError as error:
+            self.settle(error)
+
+    @property
+    def roots(self) -> Raw | None:
+        return None if self.instance is None else self.instance.declared.roots
+
+    def examine(self, request: Request, server: Server, reply: Reply) -> Reply | RpcError:
+        """Call this as the reply is read: the server's next message may be about its task."""
+        if self.takes_task and self.method == "tools/call" and self.instance is not None:
+            state = created_task(reply.result, stateless=self.stateless)
+            if state is not None:
+                self.task = keep_task(request.caller, self.instance, self, state)
+        if self.stateless and reply.error:
+            error = reply.as_error()
+            if error.code in (HEADER_MISMATCH, UNSUPPORTED_VERSION):  # about mcpd, not the caller
+                flaw = f"rejects mcpd's request ({error.message})"
+                return server.errors.bad_reply(flaw, "not_sent")
+        return reply
+
+    def is_last(self, request: Request, reply: Reply) -> bool:
+        """Whether `reply` is for the caller, and calls for no further round of mcpd's."""
+        if not self.stateless:
+            return True
+        if reply.error:
+            return self.takes_task or self._is_direct(request) or not insists_on_task(reply)
+        wanted = input_required(reply.result)
+        return wanted is None or (self._is_direct(request) and not self._has_roots_for(wanted))
+
+    def next_round(self, params: Fields, *, takes_task: bool) -> "Relay":
+        relay = Relay(self.method, params, None, self.audience, self.timeout)
+        relay.repeatable, relay.takes_task = self.repeatable, takes_task
+        return relay
+
+    def _is_direct(self, request: Request) -> bool:
+        """Whether this is a stateless caller's own request, and not one made on its behalf."""
+        is_own = request.method == self.method and not request.runs_workflow
+        return is_own and request.envelope is not None
+
+    def _has_roots_for(self, wanted: InputRequired) -> bool:
+        return bool(self.roots) and any(it.method == ROOTS for it in wanted.input_requests.values())
+
+
 class Relays:
     """What all relays share."""
 
@@ -49,6 +120,15 @@ class Relays:
         self.in_flight = 0
         """How many requests are with a server, or waiting for one."""
         self._recorder = recorder
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Count a request in `in_flight` meanwhile."""
+        self.in_flight += 1
+        try:
+            yield
+        finally:
+            self.in_flight -= 1
 
     async def forward(
         self,
@@ -63,36 +143,27 @@ class Relays:
         waited: float = 0,
     ) -> Raw:
         """Relay a request that is no tool call, and return its result."""
-        began, waiter = perf_counter(), Waiter()
-        is_about_task = method.startswith("tasks/")
+        began = perf_counter()
         is_known = method in _REPEATABLE or method in _TASK_CHANGES
         event = self._recorder.draft(method if is_known else "other", request.peer)
         if method == "tasks/result":  # it is answered when the task ends
             timeout = server.config.max_request_time
         event.server, event.uri, event.task_id = server.label, uri, task
         params = self._recorder.trace(event, request, params)
-
-        def answered(answer: Answer) -> None:
-            self._recorder.ended(event, answer, server, began, relay.sent_at)
-            waiter(answer)
-
-        repeatable = method in _REPEATABLE
-        relay = Relay(
-            self,
-            request,
-            server,
-            method,
-            params,
-            answered,
-            timeout,
-            repeatable,
-            is_about_task,
-            waited,
-        )
-        relay.send()
-        result = (await waiter.wait(relay.cancel)).unwrap()
+        first = Relay(method, params, None, request, timeout, waited, method in _REPEATABLE)
+        first.takes_task = method.startswith("tasks/")
+        answer: Answer = None
+        try:
+            reply = await self._exchange(first, request, server)
+            last, answer = await self.last_round(first, request, server, params, reply)
+        except RpcError as error:
+            answer = error
+            raise
+        finally:
+            self._recorder.ended(event, answer, server, began, first.written_at)
+        result = answer.unwrap()
         request.note_links(server, result)
-        if relay.from_stateless and request.envelope is None:
+        if last.stateless and request.envelope is None:
             return translation.to_handshake(result)
         return result
 
@@ -112,152 +183,42 @@ class Relays:
         )
         return peek(result, Content) or Content()
 
+    async def last_round(
+        self, first: Relay, request: Request, server: Server, params: Fields, reply: Reply
+    ) -> tuple[Relay, Reply]:
+        """Go on from `reply` to `first`, which had `params`, until one is for the caller."""
+        relay, rounds = first, 1
+        while not relay.is_last(request, reply):
+            wanted = None if reply.error else input_required(reply.result)
+            if wanted is not None:
+                too_many = len(wanted.input_requests) > to_handshake.MOST_QUESTIONS
+                if too_many or rounds >= MOST_ROUNDS:
+                    raise server.errors.bad_reply("asks for input without end")
+                limit = server.config.max_request_time
+                with self.waiting(), trio.move_on_at(first.sent_at + limit) as asking:
+                    params = await to_handshake.next_params(request, params, wanted, relay.roots)
+                if asking.cancelled_caught:
+                    errors = server.errors
+                    raise errors.timed_out(first.method, limit, "max_request_time", "unknown")
+            # One that insists on a task has refused to run the call, so this is no repetition.
+            relay = relay.next_round(params, takes_task=relay.takes_task or wanted is None)
+            await trio.lowlevel.checkpoint_if_cancelled()
+            reply, rounds = await self._exchange(relay, request, server), rounds + 1
+        return relay, reply
 
-class Relay(Struct, eq=False):
-    """One request for one server. That is one call, unless the server wants further rounds."""
+    async def _exchange(self, relay: Relay, request: Request, server: Server) -> Reply:
+        """Send a relay that has no `on_answer` yet, and wait for its reply."""
 
-    _relays: Relays
-    _request: Request
-    _server: Server
-    _method: str
-    _params: Fields
-    _on_answer: Callable[[Answer], None] | None
-    _timeout: float | None
-    _repeatable: bool
-    _takes_task: bool
-    """Whether the server may answer a tool call with a task."""
-    _waited: float
+        def answered(answer: Answer) -> None:
+            try:
+                if isinstance(answer, Reply):
+                    answer = relay.examine(request, server, answer)
+            except Exception:  # this runs in the server's task, which must not pay for it
+                self.events.report_bug("request")
+                answer = internal_error()
+            waiter(answer)
 
-    task: ServerTask | None = None
-    from_stateless: bool = False
-    """Whether the answer came from a server of that era."""
-    _first_call: Call | None = None
-    _call: Call | None = None
-    _instance: Instance | None = None
-    _roots: Raw | None = None
-    _rounds: int = 1
-    _between_rounds: trio.CancelScope | None = None
-
-    @property
-    def sent_at(self) -> float | None:
-        """When it first left for the server, by `perf_counter`."""
-        return None if self._first_call is None else self._first_call.written_at
-
-    def send(self) -> None:
-        request = self._request
-        peer = request.peer
-        call = self._call = Call(
-            self._method,
-            self._params,
-            self._answered,
-            request,
-            self._timeout,
-            self._waited,
-            peer.context.tenant is not None,
-            self._repeatable,
-            self._takes_task,
-        )
-        if self._first_call is None:
-            self._first_call = call
-            self._relays.in_flight += 1
-        if not request.open:  # cancelled after its task had been woken
-            return call.cancel()
-        try:
-            instance = self._instance = self._server.instance_in(peer.context, peer)
-            self._roots = instance.declared.roots
-            level = peer.log_level
-            if request.envelope is not None:
-                level = request.envelope.log_level
-                if instance.declared.owner is not None:
-                    instance.declared.owner = request
-            if level is not None:
-                instance.subscriptions.want_logs(level)
-            instance.submit(call)
-        except RpcError as error:
-            call.settle(error)
-
-    def cancel(self) -> None:
-        if self._between_rounds is not None:
-            self._between_rounds.cancel()
-        if self._call is not None:
-            self._call.cancel()
-        self._settle(None)
-
-    def _settle(self, answer: Answer) -> None:
-        on_answer = self._on_answer
-        if on_answer is not None:
-            self._on_answer, self._params = None, {}
-            self._relays.in_flight -= 1
-            on_answer(answer)
-
-    def _answered(self, answer: Answer) -> None:
-        try:
-            if self._takes_task and self._method == "tools/call" and isinstance(answer, Reply):
-                self._keep_task(answer.result)
-            if self._call is not None and self._call.stateless and isinstance(answer, Reply):
-                self._take_stateless(answer)
-            else:
-                self._settle(answer)
-        except Exception:  # this runs in the server's tasks, which must not pay for it
-            self._relays.events.report_bug("request")
-            self._request.crash()
-
-    def _send_again(self) -> None:
-        self._rounds, self._waited = self._rounds + 1, 0.0
-        self.send()
-
-    def _keep_task(self, result: Raw) -> None:
-        call, instance = self._call, self._instance
-        state = None if call is None else created_task(result, stateless=call.stateless)
-        if call is not None and instance is not None and state is not None:
-            self.task = keep_task(self._request.caller, instance, call, state)
-
-    def _take_stateless(self, reply: Reply) -> None:
-        self.from_stateless = True
-        if reply.error:
-            if not self._takes_task and not self._is_direct() and insists_on_task(reply):
-                self._takes_task = True  # it refused to run the call, so this is no repetition
-                return self._send_again()
-            error = reply.as_error()
-            if error.code in (HEADER_MISMATCH, UNSUPPORTED_VERSION):  # about mcpd, not the caller
-                flaw = f"rejects mcpd's request ({error.message})"
-                return self._settle(self._server.errors.bad_reply(flaw, "not_sent"))
-            return self._settle(reply)
-        wanted = input_required(reply.result)
-        if wanted is None or self._caller_can_answer(wanted):
-            return self._settle(reply)
-        self._between_rounds = scope = trio.CancelScope()
-        next_round = partial(self._next_round, wanted, scope)
-        self._relays.tasks.start_temporary("request", next_round, on_bug=self._request.crash)
-
-    def _is_direct(self) -> bool:
-        """Whether this is a stateless caller's own request, and not one made on its behalf."""
-        request = self._request
-        is_own = request.method == self._method and not request.runs_workflow
-        return is_own and request.envelope is not None
-
-    def _caller_can_answer(self, wanted: InputRequired) -> bool:
-        """Whether the caller's own retry would be this very request, and mcpd has no say in it."""
-        if not self._is_direct():
-            return False
-        for_roots = any(it.method == ROOTS for it in wanted.input_requests.values())
-        return not (for_roots and self._roots)
-
-    async def _next_round(self, wanted: InputRequired, scope: trio.CancelScope) -> None:
-        errors, limit = self._server.errors, self._server.config.max_request_time
-        if self._rounds >= MOST_ROUNDS or len(wanted.input_requests) > to_handshake.MOST_QUESTIONS:
-            return self._settle(errors.bad_reply("asks for input without end"))
-        assert self._first_call is not None
-        scope.deadline = self._first_call.sent_at + limit
-        try:
-            with scope:
-                params = await to_handshake.next_params(
-                    self._request, self._params, wanted, self._roots
-                )
-                if self._on_answer is not None:
-                    self._params = params
-                    self._send_again()
-                return None
-            self._settle(errors.timed_out(self._method, limit, "max_request_time", "unknown"))
-        except RpcError as error:
-            self._settle(error)
+        waiter, relay.on_answer = Waiter(), answered
+        with self.waiting():
+            relay.send(request, server)
+            return await waiter.wait(relay.cancel)

@@ -245,9 +245,8 @@ class Pipeline:
         on_answer, params = call.on_answer, call.params
         if on_answer is None:
             return None
-        sent_at = call.passed_at if call.relay is None else call.relay.sent_at
-        call.on_answer = call.stop = call.relay = None
-        call.params = {}
+        sent_at = call.passed_at if call.relay is None else call.relay.written_at
+        call.on_answer, call.stop, call.params = None, None, {}
         if call.holds_slot and call.parent is not None:
             call.parent.steps.release()
         if call.tool is None:

@@ -7,7 +7,6 @@ import trio
 from msgspec import Struct
 
 from mcpd.connection.calls import Answer
-from mcpd.connection.server_tasks import ServerTask
 from mcpd.gateway import routing
 from mcpd.gateway.calls.call import OnAnswer, Target, ToolCall
 from mcpd.gateway.calls.era_advice import with_era_advice
@@ -48,21 +47,19 @@ class ServerTools:
 
     async def discover(self, call: ToolCall) -> Target:
         caller, began = call.request.peer, trio.current_time()
-        self._relays.in_flight += 1
         try:
-            if call.server_name is None:
-                _guess_server(call)
-                server, tool = await routing.find_tool(caller, call.name, call.fits)
-            else:
-                server = _named_server(call, call.server_name)
-                tool = await routing.find_tool_of(
-                    caller, server, call.name, call.fits, call.time_left
-                )
+            with self._relays.waiting():
+                if call.server_name is None:
+                    _guess_server(call)
+                    server, tool = await routing.find_tool(caller, call.name, call.fits)
+                else:
+                    server = _named_server(call, call.server_name)
+                    tool = await routing.find_tool_of(
+                        caller, server, call.name, call.fits, call.time_left
+                    )
         except routing.UnknownName as unknown:
             close = [name for name in unknown.close if self._may_suggest(call, name)]
             raise routing.UnknownName("tool", call.name, close) from None
-        finally:
-            self._relays.in_flight -= 1
         _attribute(call, server)
         return _ServerTarget(self._relays, server, tool, trio.current_time() - began)
 
@@ -80,70 +77,86 @@ class _ServerTarget(Struct, gc=False):
     _server: Server
     tool: ListedTool
     _waited: float = 0.0
+    _follows_task: bool = False
 
     def send(self, call: ToolCall, on_answer: OnAnswer) -> None:
-        def answered(answer: Answer) -> None:
-            call.from_stateless = relay.from_stateless
-            if relay.task is None:
-                on_answer(call, self._noted(call, answer))
-            elif relay.from_stateless == (call.request.envelope is not None) and follows_task:
-                assert isinstance(answer, Reply)
-                call.task = relay.task
-                on_answer(call, Reply(relay.task.shown(answer.result)))
-            else:
-                self._wait_for(relay.task, call, on_answer)
-
-        tool, params, follows_task = self.tool, call.params, False
+        request, tool, params = call.request, self.tool, call.params
         params["name"] = tool.name
-        if "task" in params or tool.needs_task or call.request.envelope is not None:
-            follows_task = self._arrange_task(call)
-        relay = Relay(
-            self._relays,
-            call.request,
-            self._server,
-            "tools/call",
-            params,
-            answered,
-            call.timeout and call.time_left,
-            tool.config.retry_safe_calls and tool.repeatable,
-            follows_task or "task" in params,
-            self._waited,
-        )
-        call.stop, call.outcome, call.relay = relay.cancel, "completed", relay
-        relay.send()
+        answered = partial(self._answered, call, on_answer)
+        timeout = call.timeout and call.time_left
+        repeatable = tool.config.retry_safe_calls and tool.repeatable
+        relay = Relay("tools/call", params, answered, request, timeout, self._waited, repeatable)
+        if "task" in params or tool.needs_task or request.envelope is not None:
+            relay.takes_task = self._arrange_task(call)
+        call.relay, call.stop, call.outcome = relay, relay.cancel, "completed"
+        self._relays.in_flight += 1
+        relay.send(request, self._server)
 
     def _arrange_task(self, call: ToolCall) -> bool:
-        """Ask for a task if one is wanted or needed. Return whether the caller can follow one."""
-        follows_task = _follows_task(call)
-        if call.request.envelope is not None or not follows_task:
+        """Ask for a task if one is wanted or needed. Return whether the answer may be one."""
+        self._follows_task = _follows_task(call)
+        if call.request.envelope is not None or not self._follows_task:
             call.params.pop("task", None)
             if self.tool.needs_task and not _is_left_alone(call, self._server):
                 call.params["task"] = EMPTY
-        return follows_task
+        return self._follows_task or "task" in call.params
 
-    def _noted(self, call: ToolCall, answer: Answer) -> Answer:
-        if not isinstance(answer, Reply):
-            return answer
-        call.request.note_links(self._server, answer.result, self.tool.page)
-        changes_era = call.from_stateless == (call.request.envelope is None)
+    def _answered(self, call: ToolCall, on_answer: OnAnswer, answer: Answer) -> None:
+        """This runs in the server's task, which must not pay for a bug in it."""
+        self._relays.in_flight -= 1
+        relay = call.relay
+        assert relay is not None
+        try:
+            if (relay.stateless or relay.takes_task) and isinstance(answer, Reply):
+                answer = relay.examine(call.request, self._server, answer)
+                if isinstance(answer, Reply) and not self._can_pass_on(call, relay, answer):
+                    return self._go_on_in_task(call, relay, answer, on_answer)
+            if isinstance(answer, Reply):
+                answer = self._for_caller(call, relay, answer)
+            on_answer(call, answer)
+        except Exception:
+            self._relays.events.report_bug("request")
+            call.request.crash()
+
+    def _can_pass_on(self, call: ToolCall, relay: Relay, reply: Reply) -> bool:
+        if relay.task is None:
+            return relay.is_last(call.request, reply)
+        return self._follows_task and relay.stateless == (call.request.envelope is not None)
+
+    def _for_caller(self, call: ToolCall, relay: Relay, reply: Reply) -> Reply:
+        call.from_stateless = relay.stateless
+        if relay.task is not None:
+            call.task = relay.task
+            return Reply(relay.task.shown(reply.result))
+        call.request.note_links(self._server, reply.result, self.tool.page)
+        changes_era = relay.stateless == (call.request.envelope is None)
         if changes_era and self.tool.config.protocol == "auto":
-            return with_era_advice(answer, self._server.name, stateless=call.from_stateless)
-        return answer
+            return with_era_advice(reply, self._server.name, stateless=relay.stateless)
+        return reply
 
-    def _wait_for(self, task: ServerTask, call: ToolCall, on_answer: OnAnswer) -> None:
-        async def wait() -> None:
+    def _go_on_in_task(
+        self, call: ToolCall, first: Relay, first_reply: Reply, on_answer: OnAnswer
+    ) -> None:
+        """Play the further rounds, and wait for a task that the caller can't follow."""
+        relays, request, server, params = self._relays, call.request, self._server, call.params
+
+        async def go_on() -> None:
             try:
                 with scope:
-                    request, limit = call.request, call.time_left
-                    reply = await result_of_task(self._relays, request, self._server, task, limit)
-                    on_answer(call, self._noted(call, reply))
+                    last, reply = await relays.last_round(
+                        first, request, server, params, first_reply
+                    )
+                    if last.task is not None and not self._can_pass_on(call, last, reply):
+                        task, last.task = last.task, None
+                        reply = await result_of_task(relays, request, server, task, call.time_left)
+                    on_answer(call, self._for_caller(call, last, reply))
             except RpcError as error:
                 on_answer(call, error)
 
         scope = trio.CancelScope()
         call.stop = scope.cancel
         on_bug = partial(on_answer, call, internal_error())
-        self._relays.tasks.start_temporary("request", wait, on_bug=on_bug)
+        relays.tasks.start_temporary("request", go_on, on_bug=on_bug)
 
 
 def _is_clients_own(call: ToolCall) -> bool:
