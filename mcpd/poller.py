@@ -8,8 +8,9 @@ trio waits on that, and a single wake-up serves every client and server that has
 A connection still has its own task, and that task still owns the socket. It lends the reading to
 the poller with `attend`, and sleeps. The poller calls the connection's handler with each read,
 and the handler must not wait: when it meets something that has to, it returns a value, which
-wakes the owner with it. Writing is lent likewise, with `after_round`. A round reads all
-that has input, so calls that arrive together reach their server in one write.
+wakes the owner with it. Writing is lent likewise, with `after_round`. A round reads all that has
+input, so calls that arrive together reach their server in one write. Work that nobody waits for is
+put off with `after_read`, but never past the next read, whose sender may have seen an answer.
 
 Three rules keep connections apart. What a handler raises is raised in its owner's task and never
 in the poller's, so a fault ends one connection. The loan ends at the very moment that the handler
@@ -19,6 +20,7 @@ much keeps arriving, the poller gives way to other tasks once its `TURN` is up.
 """
 
 import selectors
+from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
 from time import perf_counter
@@ -81,6 +83,7 @@ class Poller:
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
         self._is_reading = False
+        self._follow_ups: deque[Callable[[], None]] = deque()
         self._jobs: dict[Callable[[], None], None] = {}
 
     async def attend(self, source: Readable, handle: Callable[[bytes], T | None]) -> T:
@@ -91,6 +94,13 @@ class Poller:
         if isinstance(loan.outcome, Exception):
             raise loan.outcome
         return loan.outcome
+
+    def after_read(self, job: Callable[[], None]) -> None:
+        """Call `job`, which must not raise, once this read is handled. Outside one, do so now."""
+        if self._is_reading:
+            self._follow_ups.append(job)
+        else:
+            job()
 
     def after_round(self, job: Callable[[], None]) -> bool:
         """Have `job`, which must not raise, called once this round is over. False outside one."""
@@ -115,6 +125,8 @@ class Poller:
             ready = self._selector.select(0)
             for key, _ in ready:
                 key.data()
+                while self._follow_ups:
+                    self._follow_ups.popleft()()
             if not ready or perf_counter() > ends_at:
                 break
         self._is_reading = False

@@ -82,3 +82,16 @@ async def test_input_without_end_leaves_other_tasks_their_turn(poller, connect):
     with trio.move_on_after(0.01) as scope:
         await poller.attend(wire, send_more)
     assert scope.cancelled_caught
+
+
+async def test_work_is_put_off_past_its_own_read_and_not_past_the_next(poller, connect):
+    (wire, _), done = connect(b"first", b"second"), []
+
+    def handle(data):
+        poller.after_read(lambda: done.append(b"after " + data))
+        done.append(data)
+        return data == b"second" or None
+
+    await poller.attend(wire, handle)
+    poller.after_read(lambda: done.append(b"at once"))
+    assert done == [b"first", b"after first", b"second", b"after second", b"at once"]

@@ -74,7 +74,7 @@ def build_gateway(
     supervisor = supervision.supervisor
     recorder = Recorder(events, settings, lambda: installed.settings, sinks.history, sinks.tracer)
     relays = Relays(tasks, events, recorder)
-    pipeline = Pipeline((), tasks, events, recorder)
+    pipeline = Pipeline((), tasks, events, recorder, supervision.poller.after_read)
     held = HeldCalls(events, limits.held_calls)
     groups = ToolGroups(installed, settings)
     scripts = Scripts(supervision.spawner, limits)

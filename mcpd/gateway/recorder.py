@@ -83,7 +83,8 @@ class Recorder:
         draft.trace_id = trace_context.trace_id(span.context) if span.context else None
         self._spans[draft.call_id] = span, {}
         self.tool_called(draft, {})
-        self.ended(draft, error, None, perf_counter(), None, {"arguments": arguments})
+        now = perf_counter()
+        self.ended(draft, error, None, (now, None, now), {"arguments": arguments})
 
     def tool_called(self, draft: Event, params: Fields) -> None:
         arguments = params.get("arguments") if self._settings().log_arguments else None
@@ -94,15 +95,15 @@ class Recorder:
         draft: Event,
         answer: Answer,
         server: Server | None,
-        began: float,
-        sent_at: float | None,
+        times: tuple[float, float | None, float],
         params: Fields | None = None,
     ) -> None:
-        """The times are by `perf_counter`. Without `sent_at`, it never left mcpd.
+        """Never raises. Only a tool call has `params`, and goes into the history.
 
-        Only a tool call has `params`, and goes into the history.
+        `times` are when it began, left mcpd (if it did) and ended, by `perf_counter`.
         """
-        draft.duration_ms = duration_ms = (perf_counter() - began) // MICROSECOND / 1000
+        began, sent_at, ended_at = times
+        draft.duration_ms = duration_ms = (ended_at - began) // MICROSECOND / 1000
         if isinstance(answer, Reply):
             failed = bool(answer.error) or results.is_error(answer.result)
             draft.outcome = "error" if failed else "ok"
@@ -117,12 +118,12 @@ class Recorder:
         else:
             draft.wait_ms = (sent_at - began) // MICROSECOND / 1000
         draft.is_error = failed
-        if failed:
-            draft.error = self._reason(draft, answer)
         if server is not None and not draft.refused:
             server.traffic.count(duration_ms, failed=failed)
-        self._events.emit(draft)
         try:
+            if failed:
+                draft.error = self._reason(draft, answer)
+            self._events.emit(draft)
             if self._history is not None and params is not None:
                 settings = self._settings()
                 if settings.log_arguments or settings.log_results:

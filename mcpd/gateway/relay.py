@@ -160,7 +160,7 @@ class Relays:
             answer = error
             raise
         finally:
-            self._recorder.ended(event, answer, server, began, first.written_at)
+            self._recorder.ended(event, answer, server, (began, first.written_at, perf_counter()))
         result = answer.unwrap()
         request.note_links(server, result)
         if last.stateless and request.envelope is None:

@@ -89,8 +89,7 @@ class _Reader:
         self._peer = peer
         self._framer = LineFramer(gateway.limits.message_size)
         self._ended = False
-        has_store = tokens.restore is not None
-        self._backlog = Backlog(self._receive if has_store else partial(gateway.receive, peer))
+        self._backlog = Backlog(self._receive)
 
     async def run(self, poller: Poller) -> None:
         while not self._ended:
@@ -108,7 +107,7 @@ class _Reader:
         return self._backlog.add(frames) or self._ended or None
 
     def _receive(self, frame: bytes | Oversized) -> SlowWork | None:
-        if self._peer.may_say_hello:
+        if self._peer.may_say_hello and self._tokens.restore is not None:
             return partial(self._receive_first, frame)
         return self._gateway.receive(self._peer, frame)
 

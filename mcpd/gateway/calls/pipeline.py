@@ -24,7 +24,7 @@ call, read the event stream. None needs a change here.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
 
@@ -52,12 +52,14 @@ class Pipeline:
         tasks: TaskSupervisor,
         events: EventStream,
         recorder: Recorder,
+        put_off: Callable[[Callable[[], None]], None],
     ) -> None:
         self.sources: Sequence[ToolSource] = ()
         """A call goes to the first that claims it. The last claims all."""
         self._tasks = tasks
         self._events = events
         self._recorder = recorder
+        self._put_off = put_off
         self.use_checks(checks)
 
     def use_checks(self, checks: Sequence[Check]) -> None:
@@ -244,17 +246,19 @@ class Pipeline:
     def _finish(self, call: ToolCall, answer: Answer) -> None:
         on_answer, params = call.on_answer, call.params
         if on_answer is None:
-            return None
+            return
         sent_at = call.passed_at if call.relay is None else call.relay.written_at
         call.on_answer, call.stop, call.params = None, None, {}
         if call.holds_slot and call.parent is not None:
             call.parent.steps.release()
         if call.tool is None:
             self._recorder.tool_called(call.event, params)
-        if call.via is not None:  # its answer ends the call that made it, which is recorded later
-            self._recorder.ended(call.event, answer, call.server, call.began, sent_at, params)
-            return on_answer(call, answer)
-        try:
-            on_answer(call, answer)  # first, so that the caller doesn't wait for the records
-        finally:
-            self._recorder.ended(call.event, answer, call.server, call.began, sent_at, params)
+        times = call.began, sent_at, perf_counter()
+        record = partial(self._recorder.ended, call.event, answer, call.server, times, params)
+        # A read's replies all go out before any is recorded. No other ending can wait: its session
+        # may be closing, and take its secrets along. Nor can a call whose answer ends another.
+        if isinstance(answer, Reply) and call.via is None:
+            self._put_off(record)
+        else:
+            record()
+        on_answer(call, answer)
