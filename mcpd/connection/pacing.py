@@ -58,7 +58,10 @@ class Pacer:
 
 
 def _idled() -> float:
-    """A clock that runs only while the event loop has nothing to do."""
+    """A clock that runs while the event loop's thread doesn't.
+
+    That is mostly for want of work. If it was for want of a core, one slice goes without its rest.
+    """
     return perf_counter() - thread_time()
 
 

@@ -72,9 +72,16 @@ def build_gateway(
     pins: Pins,
 ) -> Gateway:
     supervisor = supervision.supervisor
-    recorder = Recorder(events, settings, lambda: installed.settings, sinks.history, sinks.tracer)
+    recorder = Recorder(
+        events,
+        settings,
+        lambda: installed.settings,
+        sinks.history,
+        sinks.tracer,
+        supervision.poller.after_read,
+    )
     relays = Relays(tasks, events, recorder)
-    pipeline = Pipeline((), tasks, events, recorder, supervision.poller.after_read)
+    pipeline = Pipeline((), tasks, events, recorder)
     held = HeldCalls(events, limits.held_calls)
     groups = ToolGroups(installed, settings)
     scripts = Scripts(supervision.spawner, limits)
@@ -83,10 +90,10 @@ def build_gateway(
     # comes after it, so as not to be asked about a call that can't run.
     pipeline.use_checks(
         [
-            Check(tool_filter.may_refuse, before=tool_filter.judge, depends_on_caller=True),
+            Check(tool_filter.may_refuse, before=tool_filter.judge, if_restricted=True),
             *STANDARD_CHECKS,
             Check(lambda tool: bool(tool_filter.rules), before=held.check),
-            Check(lambda tool: False, after=own_tools.shorten, depends_on_caller=True),
+            Check(after=own_tools.shorten, if_restricted=True),
         ]
     )
     for_runs = RunServices(

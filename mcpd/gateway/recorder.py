@@ -1,11 +1,13 @@
 """Recording each request for a server, once, however it ends: its event, history and span."""
 
+import operator
 import time
+from collections import deque
 from collections.abc import Callable
 from itertools import count
 from time import perf_counter
 
-from msgspec import Raw
+from msgspec import Raw, Struct, field
 
 from mcpd.config.settings import DaemonConfig, WorkflowSettings
 from mcpd.connection.calls import Answer
@@ -30,6 +32,20 @@ _EVENT_TYPES: dict[str, EventType] = {
 }
 
 
+class Ending(Struct, gc=False):
+    """How a request ended. The times are by `perf_counter`."""
+
+    draft: Event
+    answer: Answer
+    server: Server | None
+    began: float
+    sent_at: float | None
+    """None if it never left mcpd."""
+    params: Fields | None = None
+    """Only a tool call has them, and goes into the history."""
+    at: float = field(default_factory=perf_counter)
+
+
 class Recorder:
     def __init__(
         self,
@@ -38,7 +54,10 @@ class Recorder:
         workflow_settings: Callable[[], WorkflowSettings] = WorkflowSettings,
         history: History | None = None,
         tracer: Tracer | None = None,
+        put_off: Callable[[Callable[[], None]], None] = operator.call,
     ) -> None:
+        self._put_off = put_off
+        self._endings: deque[Ending] = deque()
         self._tracer = tracer or Tracer()
         self._spans: dict[int | None, tuple[Span, Attributes]] = {}
         self._events = events
@@ -83,27 +102,34 @@ class Recorder:
         draft.trace_id = trace_context.trace_id(span.context) if span.context else None
         self._spans[draft.call_id] = span, {}
         self.tool_called(draft, {})
-        now = perf_counter()
-        self.ended(draft, error, None, (now, None, now), {"arguments": arguments})
+        self.ended(Ending(draft, error, None, perf_counter(), None, {"arguments": arguments}))
 
     def tool_called(self, draft: Event, params: Fields) -> None:
         arguments = params.get("arguments") if self._settings().log_arguments else None
         self._events.emit_tool_called(draft, arguments)
 
-    def ended(
-        self,
-        draft: Event,
-        answer: Answer,
-        server: Server | None,
-        times: tuple[float, float | None, float],
-        params: Fields | None = None,
-    ) -> None:
-        """Never raises. Only a tool call has `params`, and goes into the history.
+    def ended(self, ending: Ending) -> None:
+        """Never raises."""
+        self._endings.append(ending)
+        self._catch_up()
 
-        `times` are when it began, left mcpd (if it did) and ended, by `perf_counter`.
-        """
-        began, sent_at, ended_at = times
-        draft.duration_ms = duration_ms = (ended_at - began) // MICROSECOND / 1000
+    def ended_soon(self, ending: Ending) -> None:
+        """Let the other replies of this read go out first. Records keep their order."""
+        self._endings.append(ending)
+        if len(self._endings) == 1:
+            self._put_off(self._catch_up)
+
+    def _catch_up(self) -> None:
+        while self._endings:
+            try:
+                self._record(self._endings.popleft())
+            except Exception:  # callers are still owed their answers
+                self._events.report_bug("telemetry")
+
+    def _record(self, ending: Ending) -> None:
+        draft, answer = ending.draft, ending.answer
+        sent_at, server, params = ending.sent_at, ending.server, ending.params
+        draft.duration_ms = duration_ms = (ending.at - ending.began) // MICROSECOND / 1000
         if isinstance(answer, Reply):
             failed = bool(answer.error) or results.is_error(answer.result)
             draft.outcome = "error" if failed else "ok"
@@ -116,25 +142,22 @@ class Recorder:
         if sent_at is None:
             draft.sent, draft.wait_ms = False, duration_ms
         else:
-            draft.wait_ms = (sent_at - began) // MICROSECOND / 1000
+            draft.wait_ms = (sent_at - ending.began) // MICROSECOND / 1000
         draft.is_error = failed
         if server is not None and not draft.refused:
             server.traffic.count(duration_ms, failed=failed)
-        try:
-            if failed:
-                draft.error = self._reason(draft, answer)
-            self._events.emit(draft)
-            if self._history is not None and params is not None:
-                settings = self._settings()
-                if settings.log_arguments or settings.log_results:
-                    self._history.add(draft, *self._values(draft, params, answer))
-                else:
-                    self._history.add(draft)
-            if draft.call_id in self._spans:
-                span, attributes = self._spans.pop(draft.call_id)
-                span.end(draft, {**attributes, **_error_attributes(draft, answer)})
-        except Exception:  # the caller is still owed its answer
-            self._events.report_bug("telemetry")
+        if failed:
+            draft.error = self._reason(draft, answer)
+        self._events.emit(draft)
+        if self._history is not None and params is not None:
+            settings = self._settings()
+            if settings.log_arguments or settings.log_results:
+                self._history.add(draft, *self._values(draft, params, answer))
+            else:
+                self._history.add(draft)
+        if draft.call_id in self._spans:
+            span, attributes = self._spans.pop(draft.call_id)
+            span.end(draft, {**attributes, **_error_attributes(draft, answer)})
 
     def _attributes(self, draft: Event, request: Request, params: Fields) -> Attributes:
         clean = self._events.clean_name

@@ -5,7 +5,7 @@ more: for answers to its questions, or to be told that it may use a task. A stat
 can do that by itself is given the reply as it is. For any other caller mcpd does it, in a task.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
 
@@ -15,7 +15,7 @@ from msgspec import Raw
 from mcpd.connection.calls import Answer, Call, Waiter
 from mcpd.connection.server_tasks import ServerTask
 from mcpd.gateway.questions import to_handshake
-from mcpd.gateway.recorder import Recorder
+from mcpd.gateway.recorder import Ending, Recorder
 from mcpd.gateway.request import Request
 from mcpd.gateway.task_routing import keep_task
 from mcpd.protocol import translation
@@ -51,6 +51,8 @@ class Relay(Call):
     instance: Instance | None = None
     task: ServerTask | None = None
     """The one that its reply has announced."""
+    on_end: Callable[[Answer], None] | None = None
+    """For one that is waited for: is told at once of an answer that ends the request."""
 
     def send(self, request: Request, server: Server) -> None:
         """Never raises: a refusal is its answer."""
@@ -98,7 +100,7 @@ class Relay(Call):
         return wanted is None or (self._is_direct(request) and not self._has_roots_for(wanted))
 
     def next_round(self, params: Fields, *, takes_task: bool) -> "Relay":
-        relay = Relay(self.method, params, None, self.audience, self.timeout)
+        relay = Relay(self.method, params, None, self.audience, self.timeout, on_end=self.on_end)
         relay.repeatable, relay.takes_task = self.repeatable, takes_task
         return relay
 
@@ -150,18 +152,24 @@ class Relays:
             timeout = server.config.max_request_time
         event.server, event.uri, event.task_id = server.label, uri, task
         params = self._recorder.trace(event, request, params)
-        first = Relay(method, params, None, request, timeout, waited, method in _REPEATABLE)
-        first.takes_task = method.startswith("tasks/")
-        answer: Answer = None
+
+        def record(answer: Answer) -> None:
+            if event.outcome is None:
+                self._recorder.ended(Ending(event, answer, server, began, first.written_at))
+
+        first = Relay(method, params, None, request, timeout, waited, on_end=record)
+        first.repeatable, first.takes_task = method in _REPEATABLE, method.startswith("tasks/")
         try:
-            reply = await self._exchange(first, request, server)
-            last, answer = await self.last_round(first, request, server, params, reply)
+            with self.waiting():
+                reply = await self._exchange(first, request, server)
+                last, reply = await self.last_round(first, request, server, params, reply, began)
         except RpcError as error:
-            answer = error
+            record(error)
             raise
         finally:
-            self._recorder.ended(event, answer, server, (began, first.written_at, perf_counter()))
-        result = answer.unwrap()
+            record(None)
+            first.on_end = None  # a cycle, which would keep the request until a collection
+        result = reply.unwrap()
         request.note_links(server, result)
         if last.stateless and request.envelope is None:
             return translation.to_handshake(result)
@@ -184,9 +192,18 @@ class Relays:
         return peek(result, Content) or Content()
 
     async def last_round(
-        self, first: Relay, request: Request, server: Server, params: Fields, reply: Reply
+        self,
+        first: Relay,
+        request: Request,
+        server: Server,
+        params: Fields,
+        reply: Reply,
+        began: float,
     ) -> tuple[Relay, Reply]:
-        """Go on from `reply` to `first`, which had `params`, until one is for the caller."""
+        """Go on from `reply` to `first`, which had `params`, until one is for the caller.
+
+        The request `began` at that time by `perf_counter`.
+        """
         relay, rounds = first, 1
         while not relay.is_last(request, reply):
             wanted = None if reply.error else input_required(reply.result)
@@ -195,7 +212,7 @@ class Relays:
                 if too_many or rounds >= MOST_ROUNDS:
                     raise server.errors.bad_reply("asks for input without end")
                 limit = server.config.max_request_time
-                with self.waiting(), trio.move_on_at(first.sent_at + limit) as asking:
+                with trio.move_on_after(max(0, began + limit - perf_counter())) as asking:
                     params = await to_handshake.next_params(request, params, wanted, relay.roots)
                 if asking.cancelled_caught:
                     errors = server.errors
@@ -213,12 +230,14 @@ class Relays:
             try:
                 if isinstance(answer, Reply):
                     answer = relay.examine(request, server, answer)
+                is_last = not isinstance(answer, Reply) or relay.is_last(request, answer)
+                if is_last and relay.on_end is not None:
+                    relay.on_end(answer)
             except Exception:  # this runs in the server's task, which must not pay for it
                 self.events.report_bug("request")
                 answer = internal_error()
             waiter(answer)
 
         waiter, relay.on_answer = Waiter(), answered
-        with self.waiting():
-            relay.send(request, server)
-            return await waiter.wait(relay.cancel)
+        relay.send(request, server)
+        return await waiter.wait(relay.cancel)

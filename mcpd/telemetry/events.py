@@ -254,7 +254,7 @@ class EventStream:
         names = event.tool, event.client, event.app, event.project
         cleaned = [None if name is None else self.clean_name(name) for name in names]
         event.tool, event.client, event.app, event.project = cleaned
-        self.redactor.harmless.add(None)
+        self.redactor.harmless.add(None)  # so that `emit` can look up all four names at once
 
     def clean_name(self, name: str) -> str:
         """Redact a text that is apt to come again."""

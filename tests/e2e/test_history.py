@@ -3,6 +3,7 @@
 import json
 import shlex
 
+import psutil
 import pytest
 
 from tests.harness import Daemon, eventually, scripted
@@ -32,6 +33,28 @@ async def calls(reader, **filters):
 
 def failure(text):
     return {"content": [{"type": "text", "text": text}], "isError": True}
+
+
+async def test_replies_that_are_read_together_are_recorded_in_their_order(daemon):
+    watcher, client = await daemon.connect(), await daemon["chat"].connect()
+    await client.call("echo", text="warm")
+    await watcher.request("mcpd/events/subscribe")
+    server = psutil.Process(daemon["chat"].pids()[-1])
+    earlier = len(daemon["chat"].received("tools/call"))
+    server.suspend()
+    await client.begin("resources/read", {"uri": "chat://items/1"})
+    await client.request("ping")
+    await client.begin_call("echo", text="good")
+    await client.begin_call("raw", chunks=['{"jsonrpc":"2.0","id":@ID}\n'])
+    await client.begin_call("wait")
+    await client.request("ping")
+    with daemon.paused():
+        server.resume()
+        await daemon["chat"].receives("tools/call", earlier + 3)
+    read = await watcher.event("mcp_resource_read")
+    good = await watcher.event("mcp_tool_responded", tool="echo")
+    malformed = await watcher.event("mcp_tool_responded", tool="raw")
+    assert read["seq"] < good["seq"] < malformed["seq"]
 
 
 async def test_each_way_to_fail_leaves_its_reason(daemon):

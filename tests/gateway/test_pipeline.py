@@ -50,9 +50,7 @@ async def submitted(*checks):
     events, seen = EventStream(Redactor()), []
     events.add_sink(seen.append, FREQUENT)
     async with open_branch(events.report_bug) as tasks:
-        pipeline = Pipeline(
-            checks, tasks, events, Recorder(events, DaemonConfig), lambda job: job()
-        )
+        pipeline = Pipeline(checks, tasks, events, Recorder(events, DaemonConfig))
         tool, answers = Tool(), []
         pipeline.sources = [tool]
         peer = SimpleNamespace(

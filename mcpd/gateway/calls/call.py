@@ -143,7 +143,10 @@ class ToolCall:
         return EMPTY if arguments == NULL else arguments
 
     def is_restricted(self) -> bool:
-        """Whether its caller has a profile or a session, or it comes through a tool of mcpd's."""
+        """Whether its caller has a profile or a session, or it comes through a tool of mcpd's.
+
+        A check that treats some callers differently must have them counted here, or it won't run.
+        """
         peer = self.request.peer
         has_profile = peer.profile is not None or peer.grant.bound is not None
         return has_profile or peer.context.tenant is not None or self.via is not None

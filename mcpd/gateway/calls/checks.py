@@ -26,11 +26,12 @@ class Wait(Struct, frozen=True):
 class Check(Struct, frozen=True):
     """Each part returns the answer to give instead, or None to let the call go on."""
 
-    applies_to: Callable[[ListedTool], bool]
+    applies_to: Callable[[ListedTool], bool] = lambda tool: False
+    """The tools on which every call meets it."""
     before: Callable[[ToolCall, ListedTool], Answer | Wait] | None = None
     after: ResultCheck | None = None
-    depends_on_caller: bool = False
-    """Whether a restricted call meets it whatever the tool. See `ToolCall.is_restricted`."""
+    if_restricted: bool = False
+    """Whether a call that `is_restricted` meets it on all other tools too."""
 
 
 class SelectedChecks:
@@ -42,11 +43,11 @@ class SelectedChecks:
 class CompiledChecks:
     """Those that apply to one tool, so that a call pays for no feature that isn't in use."""
 
-    def __init__(self, checks: Sequence[Check], tool: ListedTool) -> None:
-        self.source = checks
+    def __init__(self, checks: Sequence[Check], tool: ListedTool, edition: int) -> None:
+        self.edition = edition
         self.usual = SelectedChecks([it for it in checks if it.applies_to(tool)])
         self.restricted = SelectedChecks(
-            [it for it in checks if it.depends_on_caller or it.applies_to(tool)]
+            [it for it in checks if it.if_restricted or it.applies_to(tool)]
         )
 
 
@@ -111,7 +112,5 @@ def _flaw_in(result: _CheckedResult | None, tool: ListedTool) -> str | None:
 STANDARD_CHECKS = (
     Check(lambda tool: bool(tool.param_headers), before=_check_headers),
     Check(lambda tool: tool.config.validate_arguments is not False, before=_check_arguments),
-    Check(
-        lambda tool: bool(tool.config.validate_results), after=_check_result, depends_on_caller=True
-    ),
+    Check(lambda tool: bool(tool.config.validate_results), after=_check_result, if_restricted=True),
 )

@@ -24,7 +24,7 @@ call, read the event stream. None needs a change here.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from time import perf_counter
 
@@ -35,7 +35,7 @@ from mcpd.connection.calls import Answer, Waiter
 from mcpd.gateway.calls.call import OnAnswer, Target, ToolCall, ToolSource
 from mcpd.gateway.calls.checks import Check, CompiledChecks, SelectedChecks, Wait
 from mcpd.gateway.peer import Peer
-from mcpd.gateway.recorder import Recorder
+from mcpd.gateway.recorder import Ending, Recorder
 from mcpd.protocol.errors import Kind, McpdError, RpcError, internal_error
 from mcpd.protocol.messages import Reply, peek
 from mcpd.protocol.names import WORKFLOWS
@@ -52,23 +52,22 @@ class Pipeline:
         tasks: TaskSupervisor,
         events: EventStream,
         recorder: Recorder,
-        put_off: Callable[[Callable[[], None]], None],
     ) -> None:
         self.sources: Sequence[ToolSource] = ()
         """A call goes to the first that claims it. The last claims all."""
         self._tasks = tasks
         self._events = events
         self._recorder = recorder
-        self._put_off = put_off
-        self.use_checks(checks)
+        self._checks = checks
+        self._edition = 0
 
     def use_checks(self, checks: Sequence[Check]) -> None:
-        """They are compiled for each tool on its next call. A new catalog has new tools."""
-        self._checks = list(checks)
+        self._checks = checks
+        self.recompile_checks()
 
     def recompile_checks(self) -> None:
-        """What some check `applies_to` has changed."""
-        self.use_checks(self._checks)
+        """Have each tool's compiled anew on its next call. A new catalog has new tools anyway."""
+        self._edition += 1
 
     def submit(self, call: ToolCall, on_answer: OnAnswer) -> None:
         """Never waits or raises. `on_answer` is called once, perhaps before this returns."""
@@ -187,8 +186,8 @@ class Pipeline:
             call.event.tool = tool.label
             self._recorder.tool_called(call.event, call.params)
         call.tool = tool
-        if tool.checks is None or tool.checks.source is not self._checks:
-            tool.checks = CompiledChecks(self._checks, tool)
+        if tool.checks is None or tool.checks.edition != self._edition:
+            tool.checks = CompiledChecks(self._checks, tool, self._edition)
         checks: SelectedChecks = (
             tool.checks.restricted if call.is_restricted() else tool.checks.usual
         )
@@ -253,12 +252,9 @@ class Pipeline:
             call.parent.steps.release()
         if call.tool is None:
             self._recorder.tool_called(call.event, params)
-        times = call.began, sent_at, perf_counter()
-        record = partial(self._recorder.ended, call.event, answer, call.server, times, params)
-        # A read's replies all go out before any is recorded. No other ending can wait: its session
-        # may be closing, and take its secrets along. Nor can a call whose answer ends another.
-        if isinstance(answer, Reply) and call.via is None:
-            self._put_off(record)
-        else:
-            record()
+        ending = Ending(call.event, answer, call.server, call.began, sent_at, params)
+        if isinstance(answer, Reply):
+            self._recorder.ended_soon(ending)
+        else:  # its session may be closing, and take the secrets to be redacted along
+            self._recorder.ended(ending)
         on_answer(call, answer)

@@ -1,4 +1,9 @@
-"""Resolve and send, for the tools of servers."""
+"""Resolve and send, for the tools of servers.
+
+Most replies go straight to the caller. Two kinds can't. A stateless server may want another round,
+as `relay.py` describes. And a server may answer with a task, which only a client that has asked for
+one, and is of the server's era, can follow. For both, `_go_on_in_task` gets the caller its result.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,6 +12,7 @@ import trio
 from msgspec import Struct
 
 from mcpd.connection.calls import Answer
+from mcpd.connection.server_tasks import ServerTask
 from mcpd.gateway import routing
 from mcpd.gateway.calls.call import OnAnswer, Target, ToolCall
 from mcpd.gateway.calls.era_advice import with_era_advice
@@ -83,8 +89,9 @@ class _ServerTarget(Struct, gc=False):
         request, tool, params = call.request, self.tool, call.params
         params["name"] = tool.name
         answered = partial(self._answered, call, on_answer)
-        timeout = call.timeout and call.time_left
+        timeout = None if call.timeout is None else call.time_left
         repeatable = tool.config.retry_safe_calls and tool.repeatable
+        # By position, since keywords would take a Struct twice as long.
         relay = Relay("tools/call", params, answered, request, timeout, self._waited, repeatable)
         if "task" in params or tool.needs_task or request.envelope is not None:
             relay.takes_task = self._arrange_task(call)
@@ -112,7 +119,8 @@ class _ServerTarget(Struct, gc=False):
                 if isinstance(answer, Reply) and not self._can_pass_on(call, relay, answer):
                     return self._go_on_in_task(call, relay, answer, on_answer)
             if isinstance(answer, Reply):
-                answer = self._for_caller(call, relay, answer)
+                call.from_stateless = relay.stateless
+                answer = self._for_caller(call, relay.task, answer)
             on_answer(call, answer)
         except Exception:
             self._relays.events.report_bug("request")
@@ -123,15 +131,15 @@ class _ServerTarget(Struct, gc=False):
             return relay.is_last(call.request, reply)
         return self._follows_task and relay.stateless == (call.request.envelope is not None)
 
-    def _for_caller(self, call: ToolCall, relay: Relay, reply: Reply) -> Reply:
-        call.from_stateless = relay.stateless
-        if relay.task is not None:
-            call.task = relay.task
-            return Reply(relay.task.shown(reply.result))
+    def _for_caller(self, call: ToolCall, task: ServerTask | None, reply: Reply) -> Reply:
+        """`task` is the one that `reply` announces, if any."""
+        if task is not None:
+            call.task = task
+            return Reply(task.shown(reply.result))
         call.request.note_links(self._server, reply.result, self.tool.page)
-        changes_era = relay.stateless == (call.request.envelope is None)
+        changes_era = call.from_stateless == (call.request.envelope is None)
         if changes_era and self.tool.config.protocol == "auto":
-            return with_era_advice(reply, self._server.name, stateless=relay.stateless)
+            return with_era_advice(reply, self._server.name, stateless=call.from_stateless)
         return reply
 
     def _go_on_in_task(
@@ -139,17 +147,20 @@ class _ServerTarget(Struct, gc=False):
     ) -> None:
         """Play the further rounds, and wait for a task that the caller can't follow."""
         relays, request, server, params = self._relays, call.request, self._server, call.params
+        began = call.passed_at or call.began
 
         async def go_on() -> None:
             try:
                 with scope:
-                    last, reply = await relays.last_round(
-                        first, request, server, params, first_reply
-                    )
-                    if last.task is not None and not self._can_pass_on(call, last, reply):
-                        task, last.task = last.task, None
-                        reply = await result_of_task(relays, request, server, task, call.time_left)
-                    on_answer(call, self._for_caller(call, last, reply))
+                    with relays.waiting():
+                        last, reply = await relays.last_round(
+                            first, request, server, params, first_reply, began
+                        )
+                    task, call.from_stateless = last.task, last.stateless
+                    if task is None or self._can_pass_on(call, last, reply):
+                        return on_answer(call, self._for_caller(call, task, reply))
+                    reply = await result_of_task(relays, request, server, task, call.time_left)
+                    on_answer(call, self._for_caller(call, None, reply))
             except RpcError as error:
                 on_answer(call, error)
 
