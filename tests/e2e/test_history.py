@@ -43,11 +43,11 @@ async def test_replies_that_are_read_together_are_recorded_in_their_order(daemon
     earlier = len(daemon["chat"].received("tools/call"))
     server.suspend()
     await client.begin("resources/read", {"uri": "chat://items/1"})
-    await client.request("ping")
+    await calls(client)  # this waits for a thread, so what came before has been written
     await client.begin_call("echo", text="good")
     await client.begin_call("raw", chunks=['{"jsonrpc":"2.0","id":@ID}\n'])
     await client.begin_call("wait")
-    await client.request("ping")
+    await calls(client)
     with daemon.paused():
         server.resume()
         await daemon["chat"].receives("tools/call", earlier + 3)
