@@ -1,5 +1,6 @@
 """Chromium, and a page of it that is signed in to a daemon's console."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
@@ -19,7 +20,8 @@ addEventListener("securitypolicyviolation", (event) =>
 
 @contextmanager
 def chromium():
-    path = require("chromium")
+    # The shell is the same engine without a window's own pages, which take half of the CPU.
+    path = shutil.which("chromium-headless-shell") or require("chromium")
     expect.set_options(timeout=PATIENCE * 1000)
     with (
         sync_playwright() as playwright,
