@@ -69,7 +69,7 @@ class ToolFacts(Struct, frozen=True):
         return cls(names, effect, "workflow" if server == WORKFLOWS else "server")
 
 
-class CallerFacts(Struct, frozen=True):
+class CallerFacts(Struct, frozen=True, cache_hash=True):
     """A caller as rules see it. One may go by several names."""
 
     clients: tuple[str, ...] = ()
@@ -204,4 +204,5 @@ def _require_one_reading(arguments: Raw) -> None:
     text = bytes(arguments).decode()
     if not text.startswith("{"):
         raise Unjudgeable("its arguments aren't an object")
-    _KEYS.raw_decode(text)
+    if "," in text:  # without one there is no second key
+        _KEYS.raw_decode(text)

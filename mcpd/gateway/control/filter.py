@@ -103,10 +103,13 @@ class CatalogFilter:
         """A rule that asks is left in `call.must_ask`, for after the arguments' own check."""
         peer = call.request.peer
         server, profile = call.server, self.profile_of(peer)
-        if call.via is None and self.hides_nothing(profile, server):
+        holds_changes = _holds_changes(server)
+        if profile is not UNLIMITED or holds_changes:
+            reason = self.why_hidden(profile, server, tool)
+            if reason is not None:
+                return denied(call, reason)
+        elif call.via is None and not self.rules:
             return None
-        if (reason := self.why_hidden(profile, server, tool)) is not None:
-            return denied(call, reason)
         known = self._know(server, tool)
         if call.via == "call_read_tool" and known.facts.effect != "reads":
             return denied(call, "it isn't marked read-only, so it takes `call_tool`")
@@ -115,7 +118,7 @@ class CatalogFilter:
             rules = covering(known.rules, caller_facts(call.request))
         if (reason := _apply(rules, call)) is not None:
             return denied(call, reason)
-        if server is not None and _holds_changes(server) and not is_running(peer, server):
+        if server is not None and holds_changes and not is_running(peer, server):
             # The catalog is then a stored one, and the next process may have other tools.
             return Wait(partial(confirm, peer, server, TOOLS, call.time_left))
         return None
@@ -133,16 +136,19 @@ class CatalogFilter:
 
 def caller_facts(request: Request) -> CallerFacts:
     peer = request.peer
-    viewpoint, tenant = peer.context.viewpoint, peer.context.attribution
-    names = _client_names(peer.grant.holder, viewpoint.app, peer.program, peer.name)
-    return CallerFacts(names, viewpoint.project, viewpoint.app if tenant is None else tenant.app_id)
+    viewpoint, tenant = peer.context.viewpoint, peer.context.tenant
+    app = viewpoint.app if tenant is None else tenant.attribution.app_id
+    declared = viewpoint.app, peer.program, peer.name
+    return _caller_facts(peer.grant.holder, declared, viewpoint.project, app)
 
 
 @lru_cache(maxsize=1024)
-def _client_names(holder: str, *declared: str | None) -> tuple[str, ...]:
+def _caller_facts(
+    holder: str, declared: tuple[str | None, ...], project: str | None, app: str | None
+) -> CallerFacts:
     token = holder.removeprefix("token ")
     names = [name for name in declared if name and not name.startswith(TOKEN)]
-    return (*names, token, TOKEN + token)
+    return CallerFacts((*names, token, TOKEN + token), project, app)
 
 
 def denied(call: ToolCall, reason: str) -> McpdError:
