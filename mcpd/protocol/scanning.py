@@ -1,9 +1,9 @@
-"""Measuring and mending JSON text without parsing it, one window at a time.
+"""Measuring and mending JSON text without building its values, one window at a time.
 
-A parser can't be interrupted, and builds an object for every value. These scans use only the
-methods of `bytes` and regular expressions, on windows small enough to take a few milliseconds
-whatever is in them. All that crosses from one window to the next is the depth and whether a string
-is open, because no window ends within an escape or a character.
+A parser can't be interrupted, and builds an object for every value. These scans work on windows
+small enough to take a few milliseconds whatever is in them. All that crosses from one window to the
+next is the depth and whether a string is open, because no window ends within an escape or a
+character.
 """
 
 import re
@@ -13,6 +13,7 @@ from itertools import accumulate
 import msgspec
 from msgspec import Raw, Struct
 
+from mcpd.protocol.messages import peek
 from mcpd.protocol.steps import Steps
 
 WINDOW = 1 << 16
@@ -26,6 +27,7 @@ _WHOLE_ESCAPES = re.compile(
     re.DOTALL,
 )
 _LONGEST_TOKEN = len(rb"\ud83d\ude00")
+_NEAR = 2 * _LONGEST_TOKEN
 _UNFINISHED_WORD = re.compile(rb"(?:-?I(?:n(?:f(?:i(?:n(?:it?)?)?)?)?)?|-|Na?)\Z")
 _SURROGATES = re.compile(
     rb"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}"
@@ -59,7 +61,9 @@ def windows(text: bytes | Raw) -> Iterator[bytes]:
         if word:
             window = window[: word.start()]
         if b"\\" in window[-_LONGEST_TOKEN:]:
-            whole = _WHOLE_ESCAPES.match(window)
+            near = len(window) - _NEAR  # no escape is open there if none begins just before
+            is_clear = near > _LONGEST_TOKEN and b"\\" not in window[near - _LONGEST_TOKEN : near]
+            whole = _WHOLE_ESCAPES.match(window, near if is_clear else 0)
             assert whole is not None
             window = window[: whole.end()]
         yield window
@@ -71,7 +75,7 @@ def outside_strings(text: bytes | Raw, ignored: bytes) -> Iterator[bytes]:
     """For each window, what is in no string, less the `ignored` bytes."""
     quotes = 0
     for window in windows(text):
-        if quotes % 2 and b'"' not in window:
+        if quotes % 2 and _stays_in_string(window):
             yield b""
             continue
         pieces = _unquoted(window).translate(None, ignored).replace(b'""', b"").split(b'"')
@@ -141,9 +145,14 @@ def unescaped(text: bytes | Raw) -> Iterator[str]:
             yield window.decode()
 
 
+def _stays_in_string(window: bytes) -> bool:
+    """Most of a large message is one long text, which a parser crosses fastest."""
+    return b'"' not in window or peek(b'"%b"' % window, Raw) is not None
+
+
 def _unquoted(window: bytes) -> bytes:
-    """Without the escaped quotes, so that each one left opens or closes a string."""
-    return window.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in window else window
+    """Blank the escaped quotes, so that each one left opens or closes a string."""
+    return window.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in window else window
 
 
 def _replace_flaws(pattern: re.Pattern[bytes], replacement: bytes, window: bytes) -> bytes:

@@ -10,9 +10,10 @@ from mcpd.protocol.steps import finish
 from tests.rig import seeded
 
 AWKWARD = ['"', "\\", "[", "}", ",", "NaN", "-Infinity", "\\ud800", "😀", "é", "\n", "u"]
+AWKWARD += ["\t", "\r", "\b", "\f", "/", "x" * 13]
 texts = st.lists(st.sampled_from(AWKWARD), max_size=12).map("".join)
 damage = st.sampled_from(["\ud83d", "\ude00", "\ud83d😀", math.nan, -math.inf, math.inf])
-window_sizes = st.integers(32, 48)
+window_sizes = st.integers(32, 64)
 
 
 def encoded(value, ascii_only=True):
