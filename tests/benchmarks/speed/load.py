@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 SMALL = 100
 MEGABYTE = 10**6
+PLAIN = "x"
+PROSE = 'Real text has [brackets], "quotes" and the ends of lines, which JSON must escape.\n'
 
 _serials = itertools.count()
 
@@ -23,9 +25,9 @@ class Load(NamedTuple):
         return self.calls / self.seconds
 
 
-async def echo(client, tool, size=SMALL):
+async def echo(client, tool, size=SMALL, filler=PLAIN):
     """Make one call with a text that no other call has, and return how long it took."""
-    text = str(next(_serials)).ljust(size, "x")
+    text = f"{next(_serials)}{filler * (size // len(filler) + 1)}"[:size]
     began = perf_counter()
     result = await client.request("tools/call", name=tool, arguments={"text": text})
     took = perf_counter() - began
@@ -33,13 +35,13 @@ async def echo(client, tool, size=SMALL):
     return took
 
 
-async def load(clients, tools, seconds, size=SMALL):
+async def load(clients, tools, seconds, size=SMALL, filler=PLAIN):
     """Each client calls again as soon as it has its answer. They take the tools in turn."""
     times, turns, began = [], itertools.cycle(tools), perf_counter()
 
     async def keep_calling(client):
         while perf_counter() < began + seconds:
-            times.append(await echo(client, next(turns), size))
+            times.append(await echo(client, next(turns), size, filler))
 
     await asyncio.gather(*map(keep_calling, clients))
     return Load(len(times), perf_counter() - began, statistics.median(times))

@@ -8,14 +8,14 @@ from time import perf_counter
 
 from tests.benchmarks.speed import clients
 from tests.benchmarks.speed.contenders import CONTENDERS, bare_server, mcpd
-from tests.benchmarks.speed.load import MEGABYTE, echo, load, tools_of
+from tests.benchmarks.speed.load import MEGABYTE, PLAIN, PROSE, echo, load, tools_of
 
 CLIENTS = 16
 SECONDS = 2.0
 
 RATE, LATENCY, CPU = "calls/s", "latency µs", "CPU µs/call"
 IDLE, MEMORY, SHARE = "idle RSS MB", "RSS MB", "PSS MB"
-LARGE, SERVERS = "1 MB ms", "servers"
+LARGE, LARGE_PROSE, SERVERS = "1 MB ms", "1 MB of prose ms", "servers"
 
 
 async def race(rounds, names=tuple(CONTENDERS)):
@@ -45,7 +45,9 @@ async def _measure(running):
         figures[SHARE] = running.memory("pss") / 1e6
         figures[SERVERS] = len(running.servers())
     with suppress(clients.Refused):
-        figures[LARGE] = (await load(crowd[:1], tools, SECONDS / 2, MEGABYTE)).median * 1e3
+        for column, filler in ((LARGE, PLAIN), (LARGE_PROSE, PROSE)):
+            done = await load(crowd[:1], tools, SECONDS / 2, MEGABYTE, filler)
+            figures[column] = done.median * 1e3
     for client in crowd:
         client.close()
     return figures

@@ -3,7 +3,7 @@
 from html import escape
 from statistics import median
 
-from tests.benchmarks.speed.race import IDLE, LARGE, LATENCY, MEMORY, RATE, SHARE
+from tests.benchmarks.speed.race import IDLE, LARGE, LARGE_PROSE, LATENCY, MEMORY, RATE, SHARE
 
 _HTTP_PEERS = ("supergateway, HTTP", "mcp-proxy, HTTP", "FastMCP, HTTP", "ContextForge, HTTP")
 _PIPE = ("supergateway, websocket",)
@@ -16,6 +16,7 @@ TARGETS = [
     (RATE, "mcpd, Unix socket", _PIPE, 1),
     (RATE, "mcpd, websocket", _PIPE, 1),
     *((LARGE, listener, ("the server alone",), 1.5) for listener in _LISTENERS),
+    *((LARGE_PROSE, listener, ("the server alone",), 1.5) for listener in _LISTENERS),
     *((memory, "mcpd, HTTP", _HTTP_PEERS + _PIPE, 1) for memory in (IDLE, MEMORY, SHARE)),
 ]
 
