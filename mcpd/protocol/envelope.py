@@ -19,8 +19,8 @@ SUBSCRIPTION_ID = f"{PREFIX}subscriptionId"
 
 MARKER = b"io.modelcontextprotocol"
 """A message without these bytes has no envelope, and needn't be opened to look for one."""
-find_marker = re.compile(re.escape(MARKER)).search
-"""In a small message this is three times as quick as `in`."""
+find_marker = re.compile(re.escape(MARKER.removeprefix(b"io"))).search
+"""In a small message this is three times as quick as `in`. It stops at each dot, not at each i."""
 
 _LARGEST_CAPABILITIES = 1 << 17
 _KEYS = frozenset({VERSION, CAPABILITIES, CLIENT_INFO, LOG_LEVEL})

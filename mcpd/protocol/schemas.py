@@ -25,6 +25,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from mcpd.protocol import scanning
+from mcpd.protocol.decoding import SMALL
 from mcpd.protocol.schema_weight import SchemaProfile, longest_subject
 from mcpd.protocol.steps import finish
 
@@ -92,7 +93,7 @@ class Schema:
             elif self._validator.is_valid(text := bytes(value)):
                 return []
             else:
-                problems = self._explain(self._validator, text, finish(scanning.measure(text)))
+                problems = self._explain(self._validator, text)
         except _UNUSABLE:  # beyond the validator's own limits
             problems = None
         if problems is None:
@@ -118,9 +119,11 @@ class Schema:
             return None
         profile = self._profile
         most = scanning.Extent(depth=128, values=MOST_WORK // (1 + profile.weight.work))
-        extent = finish(scanning.measure(value, most))
-        if extent.values > most.values or extent.depth > most.depth:
-            return None
+        # Measuring takes longer than validating, and a value takes a byte at least.
+        if profile.recurs or len(value) > most.values:
+            extent = finish(scanning.measure(value, most))
+            if extent.values > most.values or extent.depth > most.depth:
+                return None
         text = bytes(value)
         if _has_costly_numbers(text, compared=profile.compares):
             return None
@@ -132,12 +135,10 @@ class Schema:
             return None if self._guard.gave_up else []
         if self._guard.gave_up and profile.negates:
             return None  # a pattern that was taken to match may be the very reason
-        return self._explain(validator, text, extent)
+        return self._explain(validator, text)
 
-    def _explain(
-        self, validator: jsonschema_rs.JsonTextValidator, text: bytes, extent: scanning.Extent
-    ) -> list[Mismatch]:
-        profile = self._profile
+    def _explain(self, validator: jsonschema_rs.JsonTextValidator, text: bytes) -> list[Mismatch]:
+        profile, extent = self._profile, finish(scanning.measure(text))
         per_value = profile.weight.errors
         if profile.recurs and profile.branches:
             per_value **= max(1, extent.depth)
@@ -234,6 +235,10 @@ def _has_costly_numbers(text: bytes, *, compared: bool) -> bool:
     """Exact arithmetic on 1e999 takes 0.1 ms, and on 1e9999 a hundred times that. Numbers that a
     float can't tell apart hash alike, which makes `uniqueItems` quadratic.
     """
+    if len(text) <= SMALL:  # a quick look at all of it, strings too, mostly settles this
+        anywhere = text.translate(_DIGITS_ALIKE, b".+-")
+        if b"0e000" not in anywhere and b"0" * 18 not in anywhere:
+            return False
     huge = large = precise = 0
     for window in scanning.outside_strings(text, _NOT_IN_A_NUMBER):
         numbers = window.translate(_DIGITS_ALIKE)

@@ -1,6 +1,7 @@
 import socket
 
 import pytest
+from msgspec import Raw
 
 from mcpd.protocol.leniency import InputSchema
 from mcpd.protocol.schemas import MOST_PROBLEMS, MOST_VALUES, Schema, UnusableSchema
@@ -150,6 +151,14 @@ def test_a_string_too_long_for_its_pattern_is_passed_over_and_the_rest_is_checke
 def test_a_check_that_would_take_too_long_is_left_to_the_server(schema, item):
     assert paths(schema, [item] * 2)
     assert paths(schema, [item] * 2000) == []
+
+
+@pytest.mark.parametrize("number", [b"1e9999", b"1.5E+9999", b"2e-9999"])
+def test_costly_numbers_are_noticed_in_any_spelling_but_not_in_strings(number):
+    schema = Schema(raw({"items": {"multipleOf": 7, "type": "null"}}))
+    numbers = b",".join([number] * 5)
+    assert schema.fits(Raw(b"[%b]" % numbers)) is None
+    assert schema.fits(Raw(b'["%b"]' % numbers)) is False
 
 
 def test_a_schema_of_too_many_parts_is_unusable():
