@@ -118,16 +118,17 @@ class Schema:
         if len(value) > MOST_BYTES:
             return None
         profile = self._profile
-        most = scanning.Extent(depth=128, values=MOST_WORK // (1 + profile.weight.work))
+        most_values = MOST_WORK // (1 + profile.weight.work)
         # Measuring takes longer than validating, and a value takes a byte at least.
-        if profile.recurs or len(value) > most.values:
+        if profile.recurs or len(value) > most_values:
+            most = scanning.Extent(depth=128, values=most_values)
             extent = finish(scanning.measure(value, most))
             if extent.values > most.values or extent.depth > most.depth:
                 return None
         text = bytes(value)
         if _has_costly_numbers(text, compared=profile.compares):
             return None
-        if _has_costly_keys(text, profile.key_patterns):
+        if profile.key_patterns and _has_costly_keys(text, profile.key_patterns):
             return None
         validator = self._guarded if profile.patterns else self._validator
         self._guard.begin()
