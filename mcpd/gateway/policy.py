@@ -137,7 +137,7 @@ def deciding_rule(rules: Iterable[Rule], arguments: Raw) -> Rule | None:
         if fits and rule.typed_schema is not None:
             fits = rule.typed_schema.fits(arguments)
         if fits is None:
-            raise Unjudgeable("its arguments are too large or too deep to be checked")
+            raise Unjudgeable(f"its arguments are too large or too deep for rule {rule.number}")
         if not is_plain:
             _require_one_reading(arguments)
             is_plain = True

@@ -70,6 +70,8 @@ class SchemaProfile:
         self.negates = not self._keywords.isdisjoint(_NEGATING)
         self.divides = "multipleOf" in self._keywords
         self.compares = "uniqueItems" in self._keywords
+        self.arithmetic_uses = max(1, self.weight.work // (1 + _EXTRA_WORK["multipleOf"]))
+        """How often either may be applied to one value, or other checks that cost as much."""
 
     def _weigh(self, node: Any) -> Weight:
         if not isinstance(node, dict):

@@ -43,6 +43,7 @@ MOST_SCHEMA_BYTES = 2 << 20
 MOST_PATTERNS = 300
 
 _SHORT = 1024
+_SHORT_WORK = 32 * _SHORT
 """A value of up to this many bytes needn't be measured, if its schema is an ordinary one."""
 _BYTES_PER_ERROR = 5_000
 """Copying this much text into an error takes as long as making the error."""
@@ -80,9 +81,10 @@ class Schema:
             raise UnusableSchema(str(problem).partition("\n")[0][:200]) from None
         profile = self._profile
         longest = min(map(longest_subject, profile.patterns | profile.key_patterns), default=_SHORT)
-        self._short = (
-            0 if profile.divides else min(_SHORT, longest, MOST_WORK // profile.weight.work)
-        )
+        self._short = min(_SHORT, longest, _SHORT_WORK // profile.weight.work)
+        """The length up to which no value can be costly."""
+        if profile.divides or profile.compares:
+            self._short = 0
         self._guard = _PatternGuard()
 
     def problems(self, value: Raw, *, final: bool = False) -> list[Mismatch]:
@@ -126,7 +128,7 @@ class Schema:
             if extent.values > most.values or extent.depth > most.depth:
                 return None
         text = bytes(value)
-        if _has_costly_numbers(text, compared=profile.compares):
+        if _has_costly_numbers(text, profile):
             return None
         if profile.key_patterns and _has_costly_keys(text, profile.key_patterns):
             return None
@@ -232,7 +234,7 @@ def _compile(source: str, **keywords: Any) -> jsonschema_rs.JsonTextValidator:
     )
 
 
-def _has_costly_numbers(text: bytes, *, compared: bool) -> bool:
+def _has_costly_numbers(text: bytes, profile: SchemaProfile) -> bool:
     """Exact arithmetic on 1e999 takes 0.1 ms, and on 1e9999 a hundred times that. Numbers that a
     float can't tell apart hash alike, which makes `uniqueItems` quadratic.
     """
@@ -246,7 +248,10 @@ def _has_costly_numbers(text: bytes, *, compared: bool) -> bool:
         huge += numbers.count(b"0e0000") + numbers.count(b"0" * 10_000)
         large += numbers.count(b"0e000") + numbers.count(b"0" * 100)
         precise += numbers.count(b"0" * 18)
-    return huge > 4 or large > 400 or (compared and precise > 200)
+    uses = profile.arithmetic_uses
+    if profile.compares and (large**2 * uses > 400 or precise**2 * uses > 40_000):
+        return True
+    return huge * uses > 4 or large * uses > 400
 
 
 def _has_costly_keys(text: bytes, patterns: set[str]) -> bool:

@@ -161,6 +161,25 @@ def test_costly_numbers_are_noticed_in_any_spelling_but_not_in_strings(number):
     assert schema.fits(Raw(b'["%b"]' % numbers)) is False
 
 
+@pytest.mark.parametrize(
+    ("schema", "number", "few", "many"),
+    [
+        ({"uniqueItems": True}, b"%de-999", 20, 21),
+        ({"allOf": [{"uniqueItems": True}] * 200}, b"1.0000000000000000%04d", 10, 20),
+        ({"items": {"allOf": [{"multipleOf": 0.001}] * 200}}, b"%de999", 2, 3),
+        ({"items": {"allOf": [{"minimum": 0.5}] * 2000}}, b"%de999", 1, 3),
+    ],
+)
+def test_the_more_often_numbers_are_used_the_fewer_costly_ones_are_checked(
+    schema, number, few, many
+):
+    def fits(count):
+        numbers = b",".join(number % n for n in range(1, count + 1))
+        return Schema(raw(schema)).fits(Raw(b"[%b]" % numbers))
+
+    assert (fits(few), fits(many)) == (True, None)
+
+
 def test_a_schema_of_too_many_parts_is_unusable():
     with pytest.raises(UnusableSchema, match="more than 30,000 values"):
         Schema(raw({"enum": list(range(30_000))}))
