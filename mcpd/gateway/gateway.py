@@ -130,6 +130,7 @@ class Gateway:
 
     def depart(self, peer: Peer) -> None:
         self._peers.remove(peer)
+        peer.has_left = True
         peer.cancel_all()
         peer.depart(for_good=not peer.outlives_connection)
 

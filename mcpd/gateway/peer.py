@@ -93,6 +93,8 @@ class Peer:
         self.client = f"#{next(_numbers)}"
         self.name = self.client
         """What records call it."""
+        self.has_left = False
+        """Its connection may take some turns more to close."""
         self.outlives_connection = False
         self.anonymous = name == ""
         self.profile: str | None = None
@@ -135,7 +137,7 @@ class Peer:
 
     @property
     def present(self) -> bool:
-        return self.channel.account.open
+        return self.channel.account.open and not self.has_left
 
     @property
     def least_log_level(self) -> str | None:
