@@ -12,7 +12,7 @@ from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import hypothesis
 import trio
@@ -21,6 +21,7 @@ from msgspec import Raw
 
 from mcpd.config.paths import StateDir
 from mcpd.config.settings import Limits, ServerConfig, ServerEntry
+from mcpd.connection import backlog, pacing
 from mcpd.connection.calls import Call, ClientTraits
 from mcpd.connection.capabilities import Capabilities
 from mcpd.connection.declared_client import DeclaredClient
@@ -57,12 +58,20 @@ quiet = trio.testing.wait_all_tasks_blocked
 
 
 def virtual(test):
-    """Runs an async test on a clock that starts at 0 and jumps whenever all tasks wait."""
+    """Runs an async test on a clock that starts at 0 and jumps whenever all tasks wait.
+
+    Work takes next to no time too, or a busy machine would make readers rest.
+    """
 
     @wraps(test)
     def run(*arguments, **fixtures):
         clock = trio.testing.MockClock(autojump_threshold=0)
-        trio.run(partial(test, *arguments, **fixtures), clock=clock)
+        tick = partial(next, count(0, 1e-9))
+        with (
+            patch.object(backlog, "perf_counter", tick),
+            patch.object(pacing, "perf_counter", tick),
+        ):
+            trio.run(partial(test, *arguments, **fixtures), clock=clock)
 
     return run
 
