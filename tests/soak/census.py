@@ -59,6 +59,7 @@ async def measure(stage, baseline):
     if census.leftovers(baseline or census):
         return census
     await _fill_rings(stage)
+    await stage.request("mcpd/history", limit=1)  # or thousands of those calls are still unwritten
     return await wait_at_rest(stage, baseline)
 
 
