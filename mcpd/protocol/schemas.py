@@ -43,8 +43,9 @@ MOST_SCHEMA_BYTES = 2 << 20
 MOST_PATTERNS = 300
 
 _SHORT = 1024
-_SHORT_WORK = 32 * _SHORT
 """A value of up to this many bytes needn't be measured, if its schema is an ordinary one."""
+_SHORT_WORK = 32 * _SHORT
+"""Under a heavier schema, its bytes times the schema's work must stay within this."""
 _BYTES_PER_ERROR = 5_000
 """Copying this much text into an error takes as long as making the error."""
 _PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)

@@ -192,7 +192,7 @@ class FilteredCatalog:
     @cached_property
     def app_pages(self) -> set[str]:
         """The URIs of its tools' apps, which no list need show."""
-        return {tool.app.page for tool in self.tools.values() if tool.app.page}
+        return {tool.page for tool in self.tools.values() if tool.page}
 
     def listed(self, listing: Listing, *, combined: bool) -> dict[str, Raw]:
         """The items to show, by the name or URI under which they are shown."""
